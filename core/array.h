@@ -1,0 +1,26 @@
+/* Arrays that grow. */
+#pragma once
+
+#include <stddef.h>
+
+#include <fp8scope/status.h>
+
+/* An ARRAY(T) of all zeros is empty; free(array.items) releases it. */
+#define ARRAY(type)                                                   \
+    struct {                                                          \
+        type *items; /* NOLINT(bugprone-macro-parentheses): a type */ \
+        size_t count, capacity;                                       \
+    }
+
+/* Makes room for `extra` more items, or fails and leaves the array as it was. */
+#define ARRAY_RESERVE(array, extra)                                              \
+    array_reserve(&(array)->items, &(array)->capacity, (array)->count + (extra), \
+                  sizeof(__typeof__(*(array)->items)))
+
+/* Appends an item, and gives a status. */
+#define ARRAY_PUSH(array, ...)                                        \
+    (ARRAY_RESERVE(array, 1) == F8S_OK                                \
+         ? ((array)->items[(array)->count++] = (__VA_ARGS__), F8S_OK) \
+         : F8S_ERROR_MEMORY)
+
+f8s_status array_reserve(void *items_pointer, size_t *capacity, size_t needed, size_t item_size);

@@ -1,0 +1,50 @@
+/* The inside of a context. f8s_open, in inspect, makes one and gives it its inspector. */
+#pragma once
+
+#include <fp8scope/context.h>
+
+#include "core/inspector.h"
+
+struct f8s_context {
+    struct device *device;
+    struct scratch scratch;
+    struct inspector *inspector; /* or NULL */
+    uint32_t flags;              /* of f8s_options */
+    struct recipe recipe;
+    bool has_run; /* a layer has, so a change of recipe deserves a warning */
+
+    uint64_t seed;
+    int64_t step;
+    int64_t *device_step;
+    uint64_t step_serial; /* rises whenever a step begins, even one with an old number */
+    int64_t updates;      /* of delayed scales, so far in this step */
+
+    ARRAY(struct layer *) layers; /* in the order of their creation */
+    void *layers_by_name;         /* a tsearch tree */
+    int64_t unnamed_linears, unnamed_quantizers;
+    struct f8s_quantized *quantized; /* a list of those that are alive */
+
+    ARRAY(struct delayed_entry) delayed; /* of every history, as delayed_table holds them */
+    struct buffer delayed_table;
+    bool delayed_table_is_stale;
+
+    f8s_log_callback log;
+    void *log_user;
+    void *warnings; /* a tsearch tree of those already given */
+};
+
+/* Makes a context without an inspector from options that struct_import() has checked. Unless they
+ * say otherwise it reads FP8SCOPE_START_STEP, and FP8SCOPE_CPU, which names a CPU variant.
+ * f8s_close frees it. */
+f8s_status context_create(const f8s_options *options, f8s_context **context);
+
+/* An FP8SCOPE_* variable, or NULL if it is unset, empty, or to be ignored under these flags. */
+const char *environment_variable(uint32_t flags, const char *name);
+
+/* Changes the recipe, as f8s_set_recipe does. */
+f8s_status context_set_recipe(f8s_context *context, const struct recipe *recipe);
+
+/* Gives a warning to the log callback, once for each text, and stores it as an event of `kind`.
+ * `layer` and `tensor` are for the event, and may be NULL. */
+void context_warn(f8s_context *context, const char *layer, const char *tensor, const char *kind,
+                  const char *format, ...) PRINTF_LIKE(5);

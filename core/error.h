@@ -1,0 +1,23 @@
+/* The thread's error message. A message names the cause and, where there is one, the remedy. */
+#pragma once
+
+#include <fp8scope/status.h>
+
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+enum { MESSAGE_SIZE = 1024 };
+
+/* Sets the message. The arguments may include f8s_last_error(), to say where a failure arose. */
+void error_set(const char *format, ...) PRINTF_LIKE(1);
+
+/* `return FAIL(F8S_ERROR_IO, "cannot read %s", path);` */
+#define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
+#define FAIL_MEMORY() FAIL(F8S_ERROR_MEMORY, "out of memory")
+
+/* Returns from the calling function if `call` fails. */
+#define TRY(call)                  \
+    do {                           \
+        f8s_status tried = (call); \
+        if (tried != F8S_OK)       \
+            return tried;          \
+    } while (0)

@@ -1,0 +1,34 @@
+/* The host's side of delayed scaling: which tensors have an amax history, and updating them all. */
+#pragma once
+
+#include "core/device.h"
+
+struct f8s_context;
+
+/* One tensor's. All zeros is a tensor without delayed state. */
+struct history {
+    struct delayed_entry entry;
+    bool seed; /* the scheme asks for it, or the tensor came to delayed scaling in mid-run */
+};
+
+/* Gives the tensor the state that `scheme` needs, keeping its newest amaxes; NULL drops it. */
+f8s_status history_fit(struct f8s_context *context, struct history *history,
+                       const struct scheme *scheme);
+
+/* A history as a file holds it. */
+struct history_values {
+    float amax, basis; /* as in struct delayed_state */
+    int32_t length;
+    float *amaxes; /* oldest first, and 0 where there is none yet */
+};
+
+/* Waits for the device. The caller frees values->amaxes. The history must have state. */
+f8s_status history_export(struct f8s_context *context, const struct history *history,
+                          struct history_values *values);
+
+/* Replaces the state. The next cast fits it to the scheme then in force. */
+f8s_status history_import(struct f8s_context *context, struct history *history,
+                          const struct history_values *values);
+
+/* Updates every history of the context, in one operation of the device. */
+f8s_status histories_update(struct f8s_context *context);

@@ -1,0 +1,62 @@
+/* A quantizer turns one tensor of one layer into the copies that its GEMMs read. The inspector
+ * wraps each in a debug quantizer with this same interface, and a layer cannot tell. */
+#pragma once
+
+#include "core/plan.h"
+#include "core/scratch.h"
+
+enum copy_origin {
+    COPY_ABSENT, /* no GEMM of this call reads it */
+    COPY_CAST,   /* the quantizer fills it */
+    COPY_SHARED, /* the columnwise copy is the rowwise one, flipped */
+    COPY_GIVEN   /* it holds its values already: the caller's own matrix, or codes */
+};
+
+struct operand {
+    struct copy copies[ORIENTATION_COUNT];
+    enum copy_origin origins[ORIENTATION_COUNT];
+};
+
+enum pass_mode {
+    PASS_TRAINING,
+    PASS_RECOMPUTE, /* neither of these two leaves a trace in any scale or statistic */
+    PASS_EVALUATE
+};
+
+struct cast_request {
+    f8s_role role;
+    enum pass_mode mode;
+    uint32_t micro_batch; /* from 0 in each step; forwards and backwards are counted apart */
+    int earlier;          /* as in struct cast_job */
+
+    /* Its `data` is NULL if the tensor arrived quantized, and request_values() decodes it. A result
+     * that the plan rounds in place is overwritten by the cast. */
+    struct matrix source;
+    bool arrived_quantized;
+    const struct use *uses;  /* by orientation */
+    struct operand *operand; /* laid out by the caller; with no copies, the tensor is only shown */
+
+    /* For a shard of a larger tensor. All zeros means that it is whole. */
+    int64_t first_row, first_col, whole_cols;
+    const float *amaxes[ORIENTATION_COUNT]; /* as in struct cast_target */
+
+    /* Filled in by a debug quantizer. */
+    struct probe probe;
+    struct probe cast_probes[ORIENTATION_COUNT]; /* measured on a COPY_CAST only */
+};
+
+struct quantizer {
+    f8s_status (*quantize)(struct quantizer *self, struct cast_request *request);
+};
+
+/* The values of the request's tensor: its source, or its codes decoded into scratch. */
+f8s_status request_values(struct scratch *scratch, const struct cast_request *request,
+                          struct matrix *values);
+
+/* Casts `source` into scratch as `use` says, for a what-if. `like` supplies the role and the random
+ * stream. No state changes: a delayed scheme reads the tensor's history if it has one, and is
+ * otherwise seeded from `source`. The copy is dense if the use is fake or `high`. */
+struct layer;
+f8s_status cast_aside(struct layer *layer, const struct cast_request *like,
+                      const struct matrix *source, const struct use *use,
+                      f8s_orientation orientation, const struct probe *probe, struct copy *copy);

@@ -1,0 +1,36 @@
+/* Named statistics, each derived from a summary. */
+#pragma once
+
+#include <fp8scope/status.h>
+
+#include "kernels/summary.h"
+
+enum statistic_subject { OF_TENSOR, OF_CAST, OF_GEMM };
+
+struct statistic {
+    const char *name;
+    enum statistic_subject subject;
+    uint32_t parts;                                  /* the MEASURE_* that it needs */
+    double (*derive)(const struct summary *summary); /* NaN where it is undefined */
+    const char *help;
+};
+
+/* The table, in the order in which the docs list it; NULL after the last. */
+const struct statistic *statistic_at(int index);
+
+/* By its plain name, in either case, or NULL. */
+const struct statistic *statistic_find(const char *name);
+
+/* A statistic as a config spells it: `[RECIPE_]NAME[_columnwise]`, or, with the parameters that a
+ * config gives as a mapping, `max_blockwise_dynamic_range_block_size_N_dims_D`. */
+struct statistic_request {
+    const struct statistic *statistic;
+    char recipe[32]; /* the what-if, for recipe_parse(), or "" */
+    bool columnwise;
+    int64_t block_size;
+    int block_dims;
+};
+
+/* Fails, naming the nearest valid word, unless the text is a statistic of that subject. */
+f8s_status statistic_parse(const char *text, enum statistic_subject subject,
+                           struct statistic_request *request);

@@ -1,0 +1,37 @@
+/* Reading and showing text that came from a user. Nothing here depends on the program's locale. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* Equality without regard to the case of ASCII letters. */
+bool text_equal(const char *a, const char *b);
+
+/* What follows `prefix` in `text`, without regard to case, or NULL. */
+const char *text_after(const char *text, const char *prefix);
+
+/* Each takes the whole text or nothing. */
+bool text_to_integer(const char *text, int64_t *value);
+bool text_to_number(const char *text, double *value);
+
+/* The shortest text that reads back as the same value. */
+enum { NUMBER_TEXT_SIZE = 32 };
+void text_from_double(double value, char text[NUMBER_TEXT_SIZE]);
+void text_from_float(float value, char text[NUMBER_TEXT_SIZE]);
+
+/* Finds the valid word nearest to a mistyped one: start from `{.word = typo}`, offer each
+ * candidate, and read `best`, which points to one of them. */
+struct nearest {
+    const char *word;
+    const char *best;
+    size_t distance;
+};
+void nearest_offer(struct nearest *nearest, const char *candidate);
+
+/* Writes text for a terminal: control characters and broken UTF-8 appear as \xNN. */
+void text_print_safely(FILE *stream, const char *text);
+
+/* The length of the printable UTF-8 character at `text`, or 0 if there is none. */
+size_t text_printable_length(const char *text);

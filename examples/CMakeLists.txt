@@ -1,0 +1,1 @@
+# The examples use the public API alone.

@@ -1,0 +1,1 @@
+fp8scope_folder(features)

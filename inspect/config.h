@@ -1,0 +1,69 @@
+/* A config, read and checked: a list of rules, each a feature for some layers, sites and steps.
+ * It is immutable, so a reload makes a new one. */
+#pragma once
+
+#include <fp8scope/feature.h>
+
+#include "core/plan.h"
+
+/* The features that a config may name: the built-in ones, the program's and its plug-ins'. */
+struct registry;
+f8s_status registry_create(const f8s_feature *const *features, const char *plugin_paths,
+                           struct registry **registry);
+void registry_destroy(struct registry *registry);
+
+struct config;
+struct parameters;
+struct schedule;
+
+/* A feature at one site. Sections, `gemms_struct`, `tensors_struct` and defaults are expanded. */
+struct rule {
+    const f8s_feature *feature;
+    int section; /* its index in the config */
+    int role;    /* as in f8s_site */
+    int gemm;
+    const struct schedule *schedule;
+    const struct parameters *parameters;
+    const char *file;
+    int line;
+};
+
+/* `paths` are separated by ':', and "default" is the built-in config. The registry outlives it. */
+f8s_status config_load(const struct registry *registry, const char *paths, struct config **config);
+void config_destroy(struct config *config);
+
+/* The files as they were read, for the run's record. */
+const char *config_text(const struct config *config);
+
+/* A number that changes when one of the files does. */
+uint64_t config_files_stamp(const char *paths);
+
+int config_section_count(const struct config *config);
+const char *config_section_name(const struct config *config, int section);
+bool config_section_is_enabled(const struct config *config, int section);
+
+/* The rules whose sections select a layer, in the config's order. The caller frees `items`. */
+struct rule_list {
+    const struct rule **items;
+    size_t count;
+};
+f8s_status config_match(const struct config *config, const char *layer, struct rule_list *rules);
+
+bool rule_is_due(const struct rule *rule, int64_t step);
+
+/* The first step after `step` at which rule_is_due() may answer otherwise, or INT64_MAX. */
+int64_t rule_next_change(const struct rule *rule, int64_t step);
+
+/* As the services of the same names. */
+double rule_number(const struct rule *rule, const char *parameter);
+const char *rule_text(const struct rule *rule, const char *parameter, int item);
+
+/* The rule that decided each use of a plan; NULL where the recipe did. */
+struct plan_sources {
+    const struct rule *uses[ROLE_COUNT][ORIENTATION_COUNT];
+};
+
+/* Lets the `plan` callbacks of the rules that are due edit a plan that holds the layer's recipe.
+ * `sources` may be NULL. */
+f8s_status rules_edit_plan(const struct rule_list *rules, const char *layer, int64_t step,
+                           struct plan *plan, struct plan_sources *sources);

@@ -1,0 +1,77 @@
+/* The writing end of a run's database. Calls come from one thread, and gather a step's records in
+ * memory; a writer thread commits whole steps. Every string is copied.
+ *
+ * A failure of the writer is returned once, by the next store_end_step, store_flush or store_close.
+ * Training may go on after it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <fp8scope/status.h>
+
+struct store;
+
+struct store_options {
+    const char *path;
+    const char *run; /* NULL makes up a name; a name that is there already gains an attempt */
+    int rank;        /* or STORE_WHOLE_JOB */
+    const char *config_text, *recipe, *device;
+};
+enum { STORE_WHOLE_JOB = -1 };
+
+f8s_status store_open(const struct store_options *options, struct store **store);
+
+/* Commits the steps that have ended, and frees the store, even on failure. */
+f8s_status store_close(struct store *store);
+
+/* Declares a layer. The order of these calls is the model's order, as viewers show it. */
+f8s_status store_add_layer(struct store *store, const char *layer);
+
+/* A series is a tensor of a layer, and a statistic is a name. Ask once, and keep the number. */
+f8s_status store_series(struct store *store, const char *layer, const char *tensor, int *series);
+f8s_status store_statistic(struct store *store, const char *name, int *statistic);
+
+/* Records belong to the step that the next store_end_step names. Within it, a later value of a
+ * statistic or scalar replaces an earlier one. The order in which series first get a record in a
+ * step is kept as their order of execution. */
+struct store_value {
+    int statistic;
+    double value; /* NaN if undefined */
+};
+f8s_status store_values(struct store *store, int series, const struct store_value *values,
+                        size_t count);
+f8s_status store_scalar(struct store *store, const char *name, double value);
+/* `layer` and `tensor` may be NULL. */
+f8s_status store_event(struct store *store, const char *layer, const char *tensor, const char *kind,
+                       const char *message);
+/* HISTOGRAM_BINS counts, as in kernels/summary.h. */
+f8s_status store_histogram(struct store *store, int series, const uint64_t *counts);
+
+/* One use of a layer's plan, from this step until it is next recorded. */
+struct store_use {
+    const char *layer, *gemm, *tensor;
+    const char *scheme; /* as scheme_format() writes it */
+    bool fake, native;
+    const char *source; /* "FILE:LINE", or the recipe's name */
+};
+f8s_status store_use(struct store *store, const struct store_use *use);
+
+/* An interval of the timeline: a cast, a GEMM or inspection, or a kernel or copy that one launched.
+ */
+struct store_span {
+    const char *layer, *kind, *name;
+    int64_t id, parent; /* parent is the id of the span that launched it, or 0 */
+    int64_t track;      /* a host thread or a stream */
+    int64_t start_ns, end_ns;
+};
+f8s_status store_span(struct store *store, const struct store_span *span);
+
+/* Hands the step's records to the writer; waits if its queue is full. A step that is not `complete`
+ * is stored with an event of kind "partial", and keeps its records here, so that it can be handed
+ * over again with more. */
+f8s_status store_end_step(struct store *store, int64_t step, bool complete);
+
+/* Waits until all that was handed over is committed. */
+f8s_status store_flush(struct store *store);

@@ -1,0 +1,133 @@
+/* The table that a device fills in, and the jobs that it takes.
+ *
+ * Core has validated every job, and any tensor in one may be empty. Pointers to tensors, states and
+ * summaries are the device's; the job structs are the host's. Operations are queued in order and
+ * return at once unless they say that they wait. They do not log, abort or read the environment:
+ * one that fails returns a status and leaves the reason in device->error. */
+#pragma once
+
+#include <fp8scope/status.h>
+
+#include "kernels/copy.h"
+#include "kernels/delayed.h"
+#include "kernels/random.h"
+#include "kernels/summary.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct cast_target {
+    const struct copy *copy; /* to fill, padding included; NULL for none */
+    struct probe probe;      /* MEASURE_ERROR, against the source after any Hadamard transform */
+    struct random_stream random;
+    const float *amax; /* if set, the tensor-wide amax to scale by: that of all shards, say */
+};
+
+/* Reads a matrix, and makes up to two copies and up to three summaries of it. */
+struct cast_job {
+    struct matrix source;
+    struct probe probe;                            /* of the source itself */
+    struct cast_target targets[ORIENTATION_COUNT]; /* by orientation */
+
+    /* Set if the tensor has delayed state, whether or not a target uses it. */
+    struct delayed_state *delayed;
+    bool record; /* raise delayed->amax to the source's, and keep a seeded basis */
+    bool seed;   /* while the basis is 0, use the source's amax for it, if that is finite */
+    int earlier; /* the place in delayed->earlier to take the basis from, or DELAYED_LIVE */
+};
+
+/* result[i][j] (+)= bias[j] + the sum over k of a(i, k) * b(j, k), in FP32 and rounded once. The
+ * operands have the same depth, and any schemes and strides. */
+struct gemm_job {
+    const struct copy *a, *b;
+    const struct matrix *bias; /* one row, or NULL */
+    struct matrix result;
+    bool accumulate;
+    bool fast_accumulation; /* allowed, where tensor cores have it */
+};
+
+struct device;
+struct fetch; /* a read that is under way */
+
+struct backend {
+    void (*close)(struct device *device);
+    f8s_status (*set_stream)(struct device *device, void *stream);
+    bool (*is_capturing)(struct device *device); /* into a CUDA graph */
+
+    /* Memory is aligned to COPY_ALIGNMENT and starts as zeros. Neither call enters a graph, and
+     * release waits for the work that uses the memory. */
+    f8s_status (*allocate)(struct device *device, size_t size, void **memory);
+    void (*release)(struct device *device, void *memory);
+    f8s_status (*zero)(struct device *device, void *memory, size_t size);
+    f8s_status (*move)(struct device *device, void *to, const void *from, size_t size);
+    /* The host's bytes are taken during the call, also into a graph. */
+    f8s_status (*write)(struct device *device, void *to, const void *host, size_t size);
+    /* Waits. */
+    f8s_status (*read)(struct device *device, void *host, const void *from, size_t size);
+
+    /* Reading without a wait. fetch_poll sets *host to NULL until the bytes have arrived, or waits
+     * for them; they last until fetch_release. */
+    f8s_status (*fetch)(struct device *device, const void *from, size_t size, struct fetch **fetch);
+    f8s_status (*fetch_poll)(struct device *device, struct fetch *fetch, bool wait,
+                             const void **host);
+    void (*fetch_release)(struct device *device, struct fetch *fetch);
+
+    /* Sets *amax to that of the source, or of its Hadamard transform. */
+    f8s_status (*amax)(struct device *device, const struct matrix *source, bool hadamard,
+                       float *amax);
+    f8s_status (*cast)(struct device *device, const struct cast_job *job);
+    /* `result` is [lines, depth] for a rowwise copy and [depth, lines] for a columnwise one. */
+    f8s_status (*decode)(struct device *device, const struct copy *copy,
+                         const struct matrix *result);
+    /* Moves codes and scales between copies that differ only in their strides and padding. */
+    f8s_status (*repack)(struct device *device, const struct copy *from, const struct copy *to);
+
+    f8s_status (*gemm)(struct device *device, const struct gemm_job *job);
+    /* Whether such operands are multiplied as they are, rather than decoded first. */
+    bool (*is_native)(const struct device *device, const struct scheme *a, const struct scheme *b);
+    /* result[0][j] (+)= the sum of column j, in FP32. */
+    f8s_status (*sum_columns)(struct device *device, const struct matrix *source,
+                              const struct matrix *result, bool accumulate);
+
+    /* `entries` is on the device. collect_amaxes lists their running amaxes, so that ranks can
+     * reduce them. update_delayed runs delayed_update() on each, with `amaxes` or else its own. */
+    f8s_status (*collect_amaxes)(struct device *device, const struct delayed_entry *entries,
+                                 int64_t count, float *amaxes);
+    f8s_status (*update_delayed)(struct device *device, const struct delayed_entry *entries,
+                                 int64_t count, const float *amaxes, int64_t update);
+
+    /* Measurements that need a pass of their own. Each fills only its part of the summary. */
+    f8s_status (*block_range)(struct device *device, const struct matrix *source,
+                              int64_t block_rows, int64_t block_cols, const struct probe *probe);
+    f8s_status (*outliers)(struct device *device, const struct matrix *source,
+                           const struct probe *probe);
+    /* MEASURE_ERROR of two FP32 matrices. A pair with a NaN or an Inf counts as one. */
+    f8s_status (*compare)(struct device *device, const struct matrix *exact,
+                          const struct matrix *approximation, const struct probe *probe);
+};
+
+/* A back end's own state follows this in a larger struct. */
+struct device {
+    const struct backend *backend;
+    char name[128];    /* for people, as "cpu:avx2" */
+    bool is_host;      /* its memory can be read directly, and its operations do not queue */
+    f8s_layout layout; /* the one that its GEMM reads fastest */
+    char error[512];
+};
+
+struct device_request {
+    const char *variant; /* what follows the colon in "cpu:avx2" or "cuda:1"; "" for the default */
+    bool emulate;
+    char error[512]; /* why the device could not be opened */
+};
+
+/* Variants: "reference", or an instruction set; the default is the best that this CPU has. */
+f8s_status cpu_device_open(struct device_request *request, struct device **device);
+
+/* The variants that this CPU can run, best first; NULL after the last. */
+const char *cpu_variant(int index);
+
+#ifdef __cplusplus
+}
+#endif

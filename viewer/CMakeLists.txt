@@ -1,0 +1,7 @@
+# The command uses the library's internals, so it holds the parts itself.
+fp8scope_folder(viewer commands render diagnose)
+target_link_libraries(fp8scope_viewer PUBLIC fp8scope_inspect)
+
+add_executable(fp8scope_command)
+target_link_libraries(fp8scope_command PRIVATE fp8scope_viewer ${FP8SCOPE_PARTS})
+set_target_properties(fp8scope_command PROPERTIES OUTPUT_NAME fp8scope)
