@@ -12,6 +12,12 @@ f8s_status registry_create(const f8s_feature *const *features, const char *plugi
                            struct registry **registry);
 void registry_destroy(struct registry *registry);
 
+/* The registry's own copies of the features, in full size; NULL after the last. */
+const f8s_feature *registry_at(const struct registry *registry, size_t index);
+
+/* The text of the config called "default". */
+extern const char builtin_config[];
+
 struct config;
 struct parameters;
 struct schedule;
@@ -54,7 +60,7 @@ bool rule_is_due(const struct rule *rule, int64_t step);
 /* The first step after `step` at which rule_is_due() may answer otherwise, or INT64_MAX. */
 int64_t rule_next_change(const struct rule *rule, int64_t step);
 
-/* As the services of the same names. */
+/* As the services of the same names. What has no value gives NaN and NULL. */
 double rule_number(const struct rule *rule, const char *parameter);
 const char *rule_text(const struct rule *rule, const char *parameter, int item);
 

@@ -1,0 +1,3 @@
+#include "inspect/config.h"
+
+const char builtin_config[] = "";
