@@ -22,15 +22,19 @@ const struct statistic *statistic_at(int index);
 const struct statistic *statistic_find(const char *name);
 
 /* A statistic as a config spells it: `[RECIPE_]NAME[_columnwise]`, or, with the parameters that a
- * config gives as a mapping, `max_blockwise_dynamic_range_block_size_N_dims_D`. */
+ * config gives as a mapping, `max_blockwise_dynamic_range_block_size_N_dims_D`. The runners-up of
+ * a `top_` statistic end in `_2`, `_3` and `_4`. */
 struct statistic_request {
     const struct statistic *statistic;
     char recipe[32]; /* the what-if, for recipe_parse(), or "" */
     bool columnwise;
     int64_t block_size;
     int block_dims;
+    int peak; /* of a `top_` statistic, from 0 */
 };
 
 /* Fails, naming the nearest valid word, unless the text is a statistic of that subject. */
 f8s_status statistic_parse(const char *text, enum statistic_subject subject,
                            struct statistic_request *request);
+
+double statistic_value(const struct statistic_request *request, const struct summary *summary);
