@@ -72,3 +72,13 @@ PORTABLE void matrix_store(const struct matrix *matrix, int64_t row, int64_t col
 PORTABLE bool matrix_is_empty(const struct matrix *matrix) {
     return matrix->rows == 0 || matrix->cols == 0;
 }
+
+/* Up to `rows` by `cols` elements from (row, col), in the same memory. */
+PORTABLE struct matrix matrix_part(const struct matrix *matrix, int64_t row, int64_t col,
+                                   int64_t rows, int64_t cols) {
+    struct matrix part = *matrix;
+    part.data = (char *)part.data + (size_t)(row * part.stride + col) * dtype_size(part.dtype);
+    part.rows = min_i64(rows, matrix->rows - row);
+    part.cols = min_i64(cols, matrix->cols - col);
+    return part;
+}

@@ -49,6 +49,12 @@ PORTABLE bool scheme_has_byte_scales(const struct scheme *scheme) {
     return scheme->scaling >= SCALING_MX;
 }
 
+/* Whether the amax of the whole tensor must be known before the first element is cast. */
+PORTABLE bool scheme_needs_tensor_amax(const struct scheme *scheme) {
+    return scheme->scaling == SCALING_NV ||
+           (scheme->scaling == SCALING_AMAX && scheme_is_per_tensor(scheme));
+}
+
 /* Whether the rowwise and the columnwise copy of a tensor hold the same values. */
 PORTABLE bool scheme_is_symmetric(const struct scheme *scheme) {
     return scheme->block_lines == scheme->block_depth && !scheme->stochastic && !scheme->hadamard;

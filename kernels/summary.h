@@ -14,7 +14,10 @@ enum {
     MEASURE_HISTOGRAM = 8, /* the probe's histogram */
     MEASURE_ERROR = 16,    /* all under "a cast", or under "a comparison" */
     MEASURE_BLOCK_RANGE = 32,
-    MEASURE_OUTLIERS = 64
+    MEASURE_OUTLIERS = 64,
+
+    /* What a cast can tell of its source. */
+    MEASURE_VALUES = MEASURE_EXTREMES | MEASURE_MOMENTS | MEASURE_KURTOSIS | MEASURE_HISTOGRAM
 };
 
 /* Bin i counts the finite non-zero elements whose FP32 exponent field is i: magnitudes from

@@ -1,0 +1,206 @@
+/* Casting: for each block of a copy, find its amax, choose its scale, and round its elements. */
+#include "kernels/hadamard.h"
+#include "kernels/reference/reference.h"
+
+/* The source as a copy sees it. The last transformed run is remembered. */
+struct view {
+    const struct matrix *source;
+    bool columnwise, hadamard;
+    int64_t run_line, run_start;
+    float run[HADAMARD_SIZE];
+};
+
+struct block {
+    int64_t first_line, end_line, first_k, end_k;
+};
+
+struct scale {
+    float multiplier, inverse;
+    uint8_t code; /* what a scheme with byte scales stores */
+};
+
+struct caster {
+    struct view view;
+    const struct copy *copy;
+    const struct random_stream *random;
+    float basis; /* the tensor-wide amax, for the schemes that have one */
+    struct summary summary;
+};
+
+static struct view view_of(const struct matrix *source, bool columnwise, bool hadamard) {
+    return (struct view){source, columnwise, hadamard, .run_line = -1};
+}
+
+static float view_value(struct view *view, int64_t line, int64_t k) {
+    const struct matrix *source = view->source;
+    if (!view->hadamard)
+        return view->columnwise ? matrix_load(source, k, line) : matrix_load(source, line, k);
+
+    int64_t start = k - k % HADAMARD_SIZE;
+    if (view->run_line != line || view->run_start != start) {
+        for (int i = 0; i < HADAMARD_SIZE; i++)
+            view->run[i] = start + i < source->rows ? matrix_load(source, start + i, line) : 0;
+        hadamard_transform(view->run);
+        view->run_line = line;
+        view->run_start = start;
+    }
+    return view->run[k - start];
+}
+
+static float block_amax(struct view *view, struct block block) {
+    float amax = 0;
+    for (int64_t line = block.first_line; line < block.end_line; line++) {
+        for (int64_t k = block.first_k; k < block.end_k; k++) {
+            float magnitude = fabsf(view_value(view, line, k));
+            amax = magnitude > amax ? magnitude : amax; /* which skips NaN */
+        }
+    }
+    return amax;
+}
+
+float reference_amax(const struct matrix *source, bool hadamard) {
+    struct view view = view_of(source, hadamard, hadamard);
+    if (hadamard)
+        return block_amax(
+            &view, (struct block){0, source->cols, 0, round_up(source->rows, HADAMARD_SIZE)});
+    return block_amax(&view, (struct block){0, source->rows, 0, source->cols});
+}
+
+static struct scale choose_scale(const struct caster *caster, float amax) {
+    const struct scheme *scheme = &caster->copy->scheme;
+    float multiplier = 1;
+    switch (scheme->scaling) {
+    case SCALING_MX:
+    case SCALING_MX_FLOOR: {
+        uint8_t code = mx_scale_code(scheme, amax);
+        return (struct scale){mx_scale(code), e8m0_decode(code), code};
+    }
+    case SCALING_NV: {
+        float tensor_scale = nv_tensor_scale(caster->basis);
+        uint8_t code = nv_scale_code(amax, tensor_scale);
+        return (struct scale){nv_scale(code, tensor_scale), nv_scale_inv(code, caster->basis),
+                              code};
+    }
+    case SCALING_AMAX:
+        multiplier = amax_scale(scheme, scheme_is_per_tensor(scheme) ? caster->basis : amax,
+                                caster->view.source->dtype);
+        break;
+    case SCALING_DELAYED:
+        multiplier = delayed_scale(scheme, caster->basis);
+        break;
+    default:
+        break;
+    }
+    return (struct scale){multiplier, 1 / multiplier, 0};
+}
+
+static void store_scale(const struct copy *copy, struct block block, int64_t i, int64_t j,
+                        struct scale scale) {
+    if (!scheme_has_byte_scales(&copy->scheme)) {
+        ((float *)copy->scales)[copy_scale_offset(copy, i, j)] = scale.inverse;
+        return;
+    }
+    for (int64_t line = block.first_line; line < block.end_line; line++)
+        ((uint8_t *)copy->scales)[copy_scale_offset(copy, line, j)] = scale.code;
+}
+
+/* Stores an element that has been scaled, and returns what it was rounded to. */
+static float store_element(const struct caster *caster, int64_t line, int64_t k, float scaled) {
+    const struct copy *copy = caster->copy;
+    if (scheme_is_dense(&copy->scheme)) {
+        f8s_dtype dtype = (f8s_dtype)copy->scheme.element.kind;
+        dense_store(copy->codes, dtype, copy_code_index(copy, line, k), scaled);
+        return copy_value(copy, line, k);
+    }
+    int dither = ROUND_NEAREST;
+    if (copy->scheme.stochastic)
+        dither = caster->view.columnwise ? random_byte(caster->random, k, line)
+                                         : random_byte(caster->random, line, k);
+    uint8_t code = element_encode(copy->scheme.element, scaled, dither);
+    copy_set_code(copy, line, k, code);
+    return element_decode(copy->scheme.element, code);
+}
+
+static void cast_elements(struct caster *caster, struct block block, struct scale scale) {
+    struct summary *summary = &caster->summary;
+    float limit = scheme_clip_limit(&caster->copy->scheme);
+    for (int64_t line = block.first_line; line < block.end_line; line++) {
+        for (int64_t k = block.first_k; k < block.end_k; k++) {
+            float x = view_value(&caster->view, line, k);
+            float scaled = x * scale.multiplier;
+            float y = store_element(caster, line, k, scaled) * scale.inverse;
+            if (!summary_count(summary, x))
+                continue;
+            summary->signal += (double)x * x;
+            summary->error += ((double)x - y) * ((double)x - y);
+            summary->underflow_count += x != 0 && y == 0;
+            summary->overflow_count += fabsf(scaled) > limit && scale.inverse != 0;
+        }
+    }
+}
+
+static void cast_block(struct caster *caster, int64_t i, int64_t j) {
+    const struct copy *copy = caster->copy;
+    int64_t lines = copy->scheme.block_lines;
+    int64_t depth = copy->scheme.block_depth;
+    struct block block = {
+        .first_line = i * lines,
+        .end_line = lines == BLOCK_WHOLE ? copy->lines : min_i64((i + 1) * lines, copy->lines),
+        .first_k = j * depth,
+        .end_k = depth == BLOCK_WHOLE ? copy->depth : min_i64((j + 1) * depth, copy->depth),
+    };
+    float amax = block_amax(&caster->view, block);
+    struct scale scale = choose_scale(caster, amax);
+    cast_elements(caster, block, scale);
+    if (scheme_is_dense(&copy->scheme))
+        return;
+    store_scale(copy, block, i, j, scale);
+    summary_count_block(&caster->summary, amax, scale.inverse);
+}
+
+void reference_cast_copy(const struct matrix *source, const struct cast_target *target,
+                         float delayed_basis) {
+    const struct copy *copy = target->copy;
+    const struct scheme *scheme = &copy->scheme;
+    struct caster caster = {
+        .view = view_of(source, copy->orientation == F8S_COLUMNWISE, scheme->hadamard),
+        .copy = copy,
+        .random = &target->random,
+        .basis = delayed_basis,
+    };
+    if (scheme_needs_tensor_amax(scheme))
+        caster.basis = target->amax ? *target->amax : reference_amax(source, scheme->hadamard);
+    if (scheme->scaling == SCALING_NV)
+        *copy->amax = caster.basis;
+
+    copy_clear(copy);
+    for (int64_t i = 0; i < block_count(copy->lines, scheme->block_lines); i++)
+        for (int64_t j = 0; j < block_count(copy->depth, scheme->block_depth); j++)
+            cast_block(&caster, i, j);
+    if (probe_parts(&target->probe) & MEASURE_ERROR && !matrix_is_empty(source))
+        summary_merge(target->probe.summary, &caster.summary);
+}
+
+float reference_delayed_basis(const struct cast_job *job, float source_amax) {
+    struct delayed_state *state = job->delayed;
+    if (!state)
+        return 0;
+    float basis = job->earlier == DELAYED_LIVE ? state->basis : state->earlier[job->earlier];
+    if (!job->seed || basis != 0 || isinf(source_amax))
+        return basis;
+    if (job->record)
+        state->basis = source_amax;
+    return source_amax;
+}
+
+void reference_cast(const struct cast_job *job) {
+    float amax = job->delayed ? reference_amax(&job->source, false) : 0;
+    float basis = reference_delayed_basis(job, amax);
+    if (job->delayed && job->record)
+        job->delayed->amax = fmaxf(job->delayed->amax, amax);
+
+    reference_measure(&job->source, &job->probe);
+    for (int i = 0; i < ORIENTATION_COUNT; i++)
+        if (job->targets[i].copy)
+            reference_cast_copy(&job->source, &job->targets[i], basis);
+}
