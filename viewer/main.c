@@ -1,8 +1,112 @@
-#include <stdio.h>
+/* The `fp8scope` command: picks a command, runs it and turns its outcome into an exit code. */
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
 
-#include <fp8scope/status.h>
+#include "core/text.h"
+#include "viewer/command.h"
+#include "viewer/help.h"
+#include "viewer/render/terminal.h"
 
-int main(void) {
-    printf("fp8scope %s\n", f8s_version());
-    return 0;
+#define HEADING(text)
+#define COMMAND(name) extern const struct command name##_command;
+#include "viewer/commands/list.h"
+#undef HEADING
+#undef COMMAND
+
+static const struct entry {
+    const char *heading;
+    const struct command *command;
+} entries[] = {
+#define HEADING(text) {.heading = (text)},
+#define COMMAND(name) {.command = &name##_command},
+#include "viewer/commands/list.h" /* NOLINT(readability-duplicate-include): read twice */
+};
+enum { ENTRY_COUNT = sizeof entries / sizeof *entries, SUMMARY_COLUMN = 12 };
+
+static void print_overview(void) {
+    puts("fp8scope finds the tensor that is hurting an FP8 or FP4 training run.\n\n"
+         "Usage: fp8scope COMMAND [FLAGS] [ARGUMENTS]");
+    for (int i = 0; i < ENTRY_COUNT; i++) {
+        if (entries[i].heading) {
+            printf("\n%s:\n", entries[i].heading);
+            continue;
+        }
+        printf("  %-*s", SUMMARY_COLUMN - 2, entries[i].command->name);
+        terminal_wrap(entries[i].command->summary, SUMMARY_COLUMN);
+    }
+    puts("\nExample:\n"
+         "  FP8SCOPE_DB=run.db ./train && fp8scope summary run.db\n\n"
+         "`fp8scope COMMAND --help` describes a command, and `fp8scope --version` this\n"
+         "release. Exit code: 0; 1 for findings, differences or no rows; 2 for an error.");
+}
+
+static f8s_status find_command(const char *name, const struct command **found) {
+    struct nearest nearest = {.word = name};
+    nearest_offer(&nearest, "help");
+    for (int i = 0; i < ENTRY_COUNT; i++) {
+        *found = entries[i].command;
+        if (*found && strcmp((*found)->name, name) == 0)
+            return F8S_OK;
+        if (*found)
+            nearest_offer(&nearest, (*found)->name);
+    }
+    return FAIL(F8S_ERROR_ARGUMENT, "no command '%s'; did you mean '%s'?", name, nearest.best);
+}
+
+static f8s_status run_command(const struct command *command, char **arguments, int *exit_code) {
+    struct call call;
+    f8s_status status = call_parse(&call, command, arguments);
+    if (status == F8S_OK && call.help)
+        help_print(command, call.help == LONG_HELP);
+    else if (status == F8S_OK)
+        status = command->run(&call);
+    *exit_code = call.exit_code;
+    call_free(&call);
+    return status;
+}
+
+static f8s_status dispatch(char **arguments, int *exit_code) {
+    const char *word = arguments[0];
+    const struct command *command;
+    if (!word)
+        return FAIL(F8S_ERROR_ARGUMENT, "no command given; `fp8scope --help` lists them");
+    if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
+        printf("fp8scope %s\n", f8s_version());
+        return F8S_OK;
+    }
+    if (strcmp(word, "help") != 0 && strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0) {
+        TRY(find_command(word, &command));
+        return run_command(command, arguments + 1, exit_code);
+    }
+    if (!arguments[1]) {
+        print_overview();
+        return F8S_OK;
+    }
+    TRY(find_command(arguments[1], &command));
+    help_print(command, true);
+    return F8S_OK;
+}
+
+static volatile sig_atomic_t exit_code_so_far = EXIT_OK;
+
+/* The reader has seen enough, as `head` has. Unlike SIG_IGN, a handler does not pass to the
+ * programs that a command starts. */
+static void end_quietly(int signal_number) {
+    (void)signal_number;
+    _exit(exit_code_so_far);
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, end_quietly);
+    int exit_code = EXIT_OK;
+    f8s_status status = dispatch(argv + (argc > 0), &exit_code);
+    exit_code_so_far = status == F8S_OK ? exit_code : EXIT_ERROR;
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == F8S_OK)
+        status = FAIL(F8S_ERROR_IO, "cannot write the output: %s", strerror(errno));
+    if (status == F8S_OK)
+        return exit_code;
+    notice("%s", f8s_last_error());
+    return EXIT_ERROR;
 }

@@ -1,0 +1,103 @@
+/* A command of `fp8scope`, as data: one table of flags drives its parsing and its help. To add one,
+ * define `NAME_command` in commands/NAME.c and add NAME to commands/list.h. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/array.h"
+#include "core/error.h"
+#include "viewer/render/table.h"
+
+enum { EXIT_OK = 0, EXIT_FINDINGS = 1, EXIT_NO_ROWS = 1, EXIT_ERROR = 2 };
+
+/* The parser checks a value against its kind, so reading a flag cannot fail. */
+enum flag_kind {
+    FLAG_SWITCH,
+    FLAG_TEXT,
+    FLAG_LIST,     /* A,B,...; the flag may be repeated, and `\,` is a comma within an item */
+    FLAG_CHOICE,   /* one of the words of `value`, which reads "a|b|c" */
+    FLAG_INTEGER,  /* 0 or more */
+    FLAG_POSITIVE, /* an integer, 1 or more */
+    FLAG_NUMBER,   /* finite */
+    FLAG_STEPS     /* A:B, A:, :B or A */
+};
+
+struct flag {
+    const char *name; /* without the dashes */
+    enum flag_kind kind;
+    const char *value; /* what the help calls the value */
+    const char *help;
+    const char *fallback; /* the default, as it would be typed */
+    char letter;          /* the short form, if any */
+    bool required;
+};
+
+#define FORMAT_FLAG                                                       \
+    {                                                                     \
+        .name = "format", .kind = FLAG_CHOICE, .value = "table|csv|json", \
+        .help = "how to write the rows", .fallback = "table"              \
+    }
+
+#define END_OF_FLAGS \
+    { .name = NULL }
+
+struct call;
+
+struct command {
+    const char *name;
+    const char *summary;  /* a few words, for the list of commands */
+    const char *operands; /* as the usage line shows them: "DB RUN_A RUN_B" */
+    int min_operands;
+    int max_operands;         /* or ANY_NUMBER */
+    const struct flag *flags; /* ends with END_OF_FLAGS; may be NULL */
+    const char *description;  /* paragraphs for --help, which wraps them */
+    const char *example;      /* one command a line */
+
+    /* A failure is printed from f8s_last_error(), and exits with EXIT_ERROR. */
+    f8s_status (*run)(struct call *call);
+};
+enum { ANY_NUMBER = -1 };
+
+struct setting {
+    const struct flag *flag;
+    char *value;
+    bool is_fallback;
+};
+
+/* One use of a command. */
+struct call {
+    const struct command *command;
+    char **operands; /* ends with NULL; all that follows `--` is an operand */
+    int operand_count;
+    enum table_format format; /* from FORMAT_FLAG */
+    int exit_code;            /* the command sets it, unless it is EXIT_OK */
+    enum { NO_HELP, SHORT_HELP, LONG_HELP } help;
+    ARRAY(struct setting) settings;
+};
+
+/* `arguments` follow the command's name and end with NULL. Free the call even after a failure. */
+f8s_status call_parse(struct call *call, const struct command *command, char **arguments);
+void call_free(struct call *call);
+
+/* Flags are read by name. One that was not given reads as its fallback, or else as NULL or 0; so
+ * does one that the command does not have. */
+bool flag_given(const struct call *call, const char *name);
+const char *flag_text(const struct call *call, const char *name);
+int64_t flag_integer(const struct call *call, const char *name);
+double flag_number(const struct call *call, const char *name);
+
+/* The items of a FLAG_LIST; NULL after the last. */
+const char *flag_item(const struct call *call, const char *name, size_t index);
+size_t flag_count(const struct call *call, const char *name);
+
+/* Both ends are included. Without the flag, it is every step. */
+struct step_range {
+    int64_t first, last;
+};
+#define ALL_STEPS ((struct step_range){0, INT64_MAX})
+struct step_range flag_steps(const struct call *call, const char *name);
+
+/* Writes "fp8scope: MESSAGE" on stderr, with users' text made safe. */
+void notice(const char *format, ...) PRINTF_LIKE(1);
