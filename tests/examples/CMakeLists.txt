@@ -1,0 +1,7 @@
+if(FP8SCOPE_EXAMPLES)
+    foreach(name gradients programs scripts)
+        fp8scope_test(test_${name}.c)
+    endforeach()
+    target_link_libraries(examples_gradients PRIVATE gpt_trainer)
+    add_dependencies(examples_programs minimal train_gpt)
+endif()
