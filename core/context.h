@@ -5,6 +5,9 @@
 
 #include "core/inspector.h"
 
+/* Far past any run, and far from overflow. */
+#define LAST_STEP (INT64_C(1) << 62)
+
 struct f8s_context {
     struct device *device;
     struct scratch scratch;

@@ -24,3 +24,6 @@ struct buffer {
 /* Makes the buffer hold `size` bytes. Growing loses its contents; failing does not. */
 f8s_status buffer_reserve(struct device *device, struct buffer *buffer, size_t size);
 void buffer_release(struct device *device, struct buffer *buffer);
+
+/* Gives `to` the codes and scales of `from`, which differs at most in its arrangement. */
+f8s_status copy_transfer(struct device *device, const struct copy *from, const struct copy *to);

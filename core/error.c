@@ -22,3 +22,14 @@ const char *f8s_last_error(void) {
 const char *f8s_version(void) {
     return FP8SCOPE_VERSION;
 }
+
+void first_failure_note(struct first_failure *first, f8s_status status) {
+    if (status == F8S_OK || first->status != F8S_OK)
+        return;
+    first->status = status;
+    memcpy(first->message, last_error, sizeof first->message);
+}
+
+f8s_status first_failure_status(const struct first_failure *first) {
+    return first->status == F8S_OK ? F8S_OK : FAIL(first->status, "%s", first->message);
+}

@@ -21,3 +21,18 @@ void error_set(const char *format, ...) PRINTF_LIKE(1);
         if (tried != F8S_OK)       \
             return tried;          \
     } while (0)
+
+/* Refuses a NULL argument of a public function, by both their names. */
+#define REQUIRE(argument)                                                             \
+    do {                                                                              \
+        if (!(argument))                                                              \
+            return FAIL(F8S_ERROR_ARGUMENT, "%s: `%s` is NULL", __func__, #argument); \
+    } while (0)
+
+/* For work that goes on whichever part fails: keeps the first failure and its message. */
+struct first_failure {
+    f8s_status status;
+    char message[MESSAGE_SIZE];
+};
+void first_failure_note(struct first_failure *first, f8s_status status);
+f8s_status first_failure_status(const struct first_failure *first);

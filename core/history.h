@@ -4,11 +4,12 @@
 #include "core/device.h"
 
 struct f8s_context;
+struct layer;
 
 /* One tensor's. All zeros is a tensor without delayed state. */
 struct history {
     struct delayed_entry entry;
-    bool seed; /* the scheme asks for it, or the tensor came to delayed scaling in mid-run */
+    bool seed; /* the tensor came to delayed scaling in mid-run, so its first amax seeds it */
 };
 
 /* Gives the tensor the state that `scheme` needs, keeping its newest amaxes; NULL drops it. */
@@ -32,3 +33,7 @@ f8s_status history_import(struct f8s_context *context, struct history *history,
 
 /* Updates every history of the context, in one operation of the device. */
 f8s_status histories_update(struct f8s_context *context);
+
+/* Where a layer's histories keep the basis that its forward number `forward` of this step saw, as
+ * struct cast_job takes it. */
+f8s_status history_find_earlier(const struct layer *layer, uint32_t forward, int *earlier);

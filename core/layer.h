@@ -16,6 +16,9 @@ struct caster {
     bool has_run; /* if so, delayed state that it gains later is seeded */
 };
 
+/* The `quantize` of a caster. */
+f8s_status caster_quantize(struct quantizer *self, struct cast_request *request);
+
 struct layer {
     char *name; /* NULL for a quantizer that configs and checkpoints do not see */
     f8s_context *context;
@@ -26,6 +29,7 @@ struct layer {
     struct plan plan;                             /* for the step under way */
     uint64_t plan_version;                        /* rises when the plan changes */
     uint32_t forwards, recomputations, backwards; /* so far in this step */
+    uint32_t forwards_at_update[DELAYED_EARLIER_COUNT]; /* a ring, as delayed_state's `earlier` */
 
     struct caster casters[ROLE_COUNT];
     struct quantizer *quantizers[ROLE_COUNT]; /* the casters, or the inspector's wrappers */

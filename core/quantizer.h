@@ -33,7 +33,8 @@ struct cast_request {
      * that the plan rounds in place is overwritten by the cast. */
     struct matrix source;
     bool arrived_quantized;
-    const struct use *uses;  /* by orientation */
+    const struct copy *arrived_as; /* if so, the copy to decode */
+    const struct use *uses;        /* by orientation */
     struct operand *operand; /* laid out by the caller; with no copies, the tensor is only shown */
 
     /* For a shard of a larger tensor. All zeros means that it is whole. */

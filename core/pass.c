@@ -1,0 +1,176 @@
+#include "core/pass.h"
+
+#include "core/context.h"
+#include "core/quantized.h"
+
+struct cast_request pass_request(const struct pass *pass, f8s_role role,
+                                 const struct matrix *source) {
+    return (struct cast_request){.role = role,
+                                 .mode = pass->mode,
+                                 .micro_batch = pass->micro_batch,
+                                 .earlier = pass->earlier,
+                                 .source = *source,
+                                 .uses = pass->plan->uses[role]};
+}
+
+static bool copy_serves(const struct pass *pass, const struct copy *copy, const struct use *use,
+                        f8s_dtype original) {
+    struct scheme storage = use_storage(use, original, pass->compute);
+    return !use->fake && scheme_fits(&copy->scheme, &storage);
+}
+
+f8s_status pass_check_operand(const struct pass *pass, f8s_role role,
+                              const struct argument *argument, unsigned wanted) {
+    const struct recipe *recipe = &pass->plan->recipe;
+    f8s_dtype original = argument->matrix.dtype;
+    for (int o = 0; argument->quantized && o < ORIENTATION_COUNT; o++) {
+        if (!(wanted >> o & 1))
+            continue;
+        struct copy copy;
+        TRY(quantized_require(argument->quantized, argument->name, o, &copy));
+        struct use in_recipe = {.scheme = recipe->schemes[role][o]};
+        if (!copy_serves(pass, &copy, &pass->plan->uses[role][o], original) &&
+            !copy_serves(pass, &copy, &in_recipe, original))
+            return FAIL(F8S_ERROR_ARGUMENT,
+                        "%s is quantized as %s, but recipe '%s' needs %s for %s: pass it "
+                        "unquantized, or change the recipe",
+                        argument->name, scheme_format(&copy.scheme).text, recipe->name,
+                        scheme_format(&in_recipe.scheme).text,
+                        gemm_shapes[place_gemm((struct place){role, o})].name);
+    }
+    return F8S_OK;
+}
+
+/* Takes over the caller's codes. Where the config has changed the scheme that they were made for,
+ * they are decoded and cast anew, so that no config can break a program that works. */
+static f8s_status adopt(const struct pass *pass, const struct argument *argument,
+                        struct pass_operand *adopted) {
+    struct cast_request *request = &adopted->request;
+    struct operand *operand = &adopted->operand;
+    request->arrived_as = quantized_plain_copy(argument->quantized);
+    request->arrived_quantized = true;
+    for (int o = 0; o < ORIENTATION_COUNT; o++) {
+        struct copy copy;
+        if (operand->origins[o] == COPY_ABSENT)
+            continue;
+        if (quantized_find(argument->quantized, o, &copy) &&
+            copy_serves(pass, &copy, &request->uses[o], argument->matrix.dtype)) {
+            operand->copies[o] = copy;
+            operand->origins[o] = COPY_GIVEN;
+        } else {
+            request->arrived_quantized = false;
+            if (o == F8S_COLUMNWISE && operand->origins[F8S_ROWWISE] == COPY_GIVEN)
+                operand->origins[o] = COPY_CAST; /* there is no cast for it to share */
+        }
+    }
+    if (request->arrived_quantized)
+        return F8S_OK;
+    return quantized_decode(argument->quantized, argument->name, argument->matrix.dtype,
+                            &request->source);
+}
+
+f8s_status pass_describe(const struct pass *pass, f8s_role role, const struct argument *argument,
+                         unsigned wanted, struct pass_operand *operand) {
+    struct cast_request *request = &operand->request;
+    *request = pass_request(pass, role, &argument->matrix);
+    operand->operand = operand_describe(request->uses, wanted, &argument->matrix, pass->compute,
+                                        pass->layer->context->device->layout);
+    operand->original = argument_dense(argument);
+    if (argument->quantized)
+        TRY(adopt(pass, argument, operand));
+    operand_borrow(&operand->operand, request->uses, &request->source);
+    return F8S_OK;
+}
+
+f8s_status pass_quantize(const struct pass *pass, struct pass_operand *operand) {
+    if (operand->request.arrived_quantized && !operand->request.arrived_as)
+        return F8S_OK; /* a lone Hadamard copy: nothing to cast, and no values to show */
+    operand->request.operand = &operand->operand;
+    struct quantizer *quantizer = pass->layer->quantizers[operand->request.role];
+    return quantizer->quantize(quantizer, &operand->request);
+}
+
+f8s_status pass_cast(const struct pass *pass, f8s_role role, const struct argument *argument,
+                     unsigned wanted, void *columnwise_home, struct pass_operand *operand) {
+    TRY(pass_describe(pass, role, argument, wanted, operand));
+    TRY(operand_place_in_scratch(&operand->operand, &pass->layer->context->scratch,
+                                 columnwise_home));
+    return pass_quantize(pass, operand);
+}
+
+/* A dense result stays dense: a scheme that the config gives it rounds it in place. */
+static f8s_status finish_dense(const struct pass *pass, f8s_role role,
+                               const struct matrix *result) {
+    struct pass_operand finished = {.request = pass_request(pass, role, result)};
+    struct use uses[ORIENTATION_COUNT] = {pass->plan->uses[role][F8S_ROWWISE],
+                                          {.scheme = scheme_high()}};
+    if (use_is_cast(&uses[F8S_ROWWISE], result->dtype)) {
+        uses[F8S_ROWWISE].fake = true;
+        finished.request.uses = uses;
+        finished.operand.copies[F8S_ROWWISE] = copy_of_matrix(result, F8S_ROWWISE);
+        finished.operand.origins[F8S_ROWWISE] = COPY_CAST;
+    }
+    return pass_quantize(pass, &finished);
+}
+
+/* A quantized result is cast as the operand that it will be next. */
+static f8s_status finish_quantized(const struct pass *pass, f8s_role role,
+                                   const struct matrix *result, f8s_quantized *quantized) {
+    const struct use *planned = &pass->plan->uses[role][F8S_ROWWISE];
+    bool is_planned = planned->scheme.element.kind != ELEMENT_HIGH;
+    const struct scheme *next =
+        pass->plan->recipe.schemes[role == F8S_OUTPUT ? F8S_INPUT : F8S_GRAD_OUTPUT];
+    struct use uses[ORIENTATION_COUNT] = {{.scheme = next[0]}, {.scheme = next[1]}};
+    struct cast_request request = pass_request(pass, role, result);
+    if (is_planned) {
+        /* Rounded as the config says, but delivered in the form that its consumer expects. */
+        TRY(finish_dense(pass, role, result));
+        request.mode = PASS_EVALUATE;
+    }
+    request.uses = uses;
+    return quantized_fill(quantized, pass->layer, request,
+                          role == F8S_GRAD_WEIGHT ? WANT_ROWWISE : WANT_BOTH,
+                          pass->layer->context->device->layout);
+}
+
+f8s_status pass_multiply(const struct pass *pass, f8s_gemm_kind kind, const struct pass_operand *a,
+                         const struct pass_operand *b, const struct matrix *bias,
+                         const struct argument *result, bool accumulate) {
+    struct layer *layer = pass->layer;
+    f8s_context *context = layer->context;
+    const struct gemm_shape *shape = &gemm_shapes[kind];
+    struct layer_gemm gemm = {
+        .kind = kind,
+        .mode = pass->mode,
+        .micro_batch = pass->micro_batch,
+        .job = {.a = &a->operand.copies[shape->a.orientation],
+                .b = &b->operand.copies[shape->b.orientation],
+                .bias = bias,
+                .result = result->matrix,
+                .accumulate = accumulate,
+                .fast_accumulation =
+                    kind == F8S_FPROP && !(context->flags & F8S_PRECISE_ACCUMULATION)},
+        .compute = pass->compute,
+        .original_a = a->original,
+        .original_b = b->original,
+    };
+    struct matrix *product = &gemm.job.result;
+    if (result->quantized)
+        TRY(scratch_matrix(&context->scratch, pass->compute, product->rows, product->cols,
+                           product));
+    TRY(layer->inspection ? context->inspector->gemm(context->inspector, layer, &gemm)
+                          : DEVICE_CALL(context->device, gemm, &gemm.job));
+    return result->quantized ? finish_quantized(pass, shape->result, product, result->quantized)
+                             : finish_dense(pass, shape->result, product);
+}
+
+f8s_status pass_end(const struct pass *pass, bool is_backward,
+                    const struct matrix *const tensors[ROLE_COUNT], const struct matrix *bias) {
+    if (!pass->layer->inspection)
+        return F8S_OK;
+    struct layer_pass shown = {is_backward, pass->mode, pass->micro_batch,
+                               pass->plan,  {NULL},     bias};
+    memcpy(shown.tensors, tensors, sizeof shown.tensors);
+    struct inspector *inspector = pass->layer->context->inspector;
+    return inspector->end_pass(inspector, pass->layer, &shown);
+}

@@ -1,0 +1,46 @@
+/* The bytes that a forward saves for its backward: a header, the columnwise copies of the input and
+ * the weight, and their originals if the plan keeps them. Every offset follows from the header. */
+#pragma once
+
+#include "core/layer.h"
+
+enum { SAVED_ALIGNMENT = 16, SAVED_ROLE_COUNT = 2 /* F8S_INPUT and F8S_WEIGHT */ };
+
+/* All that shapes the bytes, but for the number of rows. */
+struct saved_form {
+    struct plan plan;
+    uint8_t dtypes[SAVED_ROLE_COUNT];
+    bool has_original[SAVED_ROLE_COUNT];
+};
+
+struct saved {
+    struct saved_form form;
+    int64_t rows;
+    size_t size;
+    /* These have memory once saved_place() has run. */
+    struct copy copies[SAVED_ROLE_COUNT];
+    struct copy originals[SAVED_ROLE_COUNT];
+};
+
+/* A GPU's saved bytes cannot be read without a wait. So a layer remembers the form of its latest
+ * forward, and reads a header only while a forward of another form may still be outstanding. */
+struct saved_memory {
+    struct saved_form form;
+    bool is_set;
+    uint64_t outstanding; /* saves in this form, less backwards */
+    uint64_t doubt_until; /* the first step_serial at which the form can be trusted */
+};
+
+struct f8s_linear;
+
+/* Works out the copies and the size from `form` and `rows`. */
+void saved_describe(const struct f8s_linear *linear, struct saved *saved);
+
+/* Checks the caller's buffer, and points the copies into it. */
+f8s_status saved_place(struct saved *saved, const void *bytes, size_t size);
+
+f8s_status saved_write_header(struct f8s_linear *linear, const struct saved *saved, void *bytes);
+
+/* Describes and places what a forward of `rows` rows saved, or says why the bytes are not that. */
+f8s_status saved_open(const struct f8s_linear *linear, const void *bytes, size_t size, int64_t rows,
+                      struct saved *saved);
