@@ -12,8 +12,21 @@ f8s_status registry_create(const f8s_feature *const *features, const char *plugi
                            struct registry **registry);
 void registry_destroy(struct registry *registry);
 
-/* The registry's own copies of the features, in full size; NULL after the last. */
+/* The registry's own copies of the features, in full size and with no NULL `help` or
+ * `parameters`; NULL after the last. */
 const f8s_feature *registry_at(const struct registry *registry, size_t index);
+
+/* By its name or its deprecated one, in either case; or NULL. */
+const f8s_feature *registry_find(const struct registry *registry, const char *name);
+
+/* A key that features take beside their parameters. Each table ends in a NULL name. */
+enum { COMMON_KEY_ALIASES = 2 };
+struct common_key {
+    const char *name, *aliases[COMMON_KEY_ALIASES];
+    const char *type, *help;
+};
+extern const struct common_key schedule_keys[], scheme_option_keys[];
+bool feature_takes_scheme_options(const f8s_feature *feature);
 
 /* The text of the config called "default". */
 extern const char builtin_config[];
@@ -36,6 +49,9 @@ struct rule {
 
 /* `paths` are separated by ':', and "default" is the built-in config. The registry outlives it. */
 f8s_status config_load(const struct registry *registry, const char *paths, struct config **config);
+/* The same for the bytes of one file, which messages call `name`. */
+f8s_status config_parse(const struct registry *registry, const char *name, const void *bytes,
+                        size_t size, struct config **config);
 void config_destroy(struct config *config);
 
 /* The files as they were read, for the run's record. */

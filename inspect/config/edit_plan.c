@@ -1,0 +1,222 @@
+/* From rules to a plan. The features' callbacks only state their wishes; which wish wins, and what
+ * it means under the recipe, is worked out here once they all have. */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/scheme_options.h"
+#include "inspect/site.h"
+
+enum wish_kind { WISH_NONE, WISH_DISABLE, WISH_SCHEME, WISH_FAKE };
+
+struct wish {
+    enum wish_kind kind;
+    const struct rule *rule;
+    struct scheme_text scheme;
+};
+
+struct draft {
+    struct recipe recipe;
+    const struct rule *recipe_rule;
+    struct wish wishes[ROLE_COUNT][ORIENTATION_COUNT];
+};
+
+struct plan_site {
+    struct site site;
+    struct draft *draft;
+};
+
+static f8s_status check_text(const char *text, const char *service) {
+    if (!text || strlen(text) >= SCHEME_TEXT_SIZE)
+        return FAIL(F8S_ERROR_ARGUMENT, "%s was given %s", service,
+                    text ? "too long a text" : "NULL");
+    return F8S_OK;
+}
+
+static f8s_status edit_recipe(const char *options, struct recipe *recipe) {
+    for (int role = 0; role < OPERAND_ROLE_COUNT; role++)
+        TRY(scheme_options_apply(options, recipe->schemes[role], ORIENTATION_COUNT, false));
+    size_t length = strlen(recipe->name);
+    snprintf(recipe->name + length, sizeof recipe->name - length, "%s", options);
+    return F8S_OK;
+}
+
+static f8s_status set_recipe(const f8s_site *site, const char *text) {
+    const struct plan_site *self = (const struct plan_site *)site;
+    struct recipe recipe = self->draft->recipe;
+    TRY(check_text(text, "set_recipe"));
+    TRY(text[0] == '+' ? edit_recipe(text, &recipe) : recipe_parse(text, &recipe));
+    self->draft->recipe = recipe;
+    self->draft->recipe_rule = self->site.rule;
+    return F8S_OK;
+}
+
+static bool place_exists(struct place place) {
+    return !role_is_result(place.role) || place.orientation == F8S_ROWWISE;
+}
+
+/* A site that is a GEMM or a layer covers its operands; disabling it also undoes any rounding of
+ * its results. */
+static bool covers(const struct rule *rule, enum wish_kind kind, struct place place) {
+    if (!place_exists(place) || (rule->gemm >= 0 && rule->gemm != (int)place_gemm(place)))
+        return false;
+    if (rule->feature->scope == F8S_SCOPE_GEMM || rule->feature->scope == F8S_SCOPE_LAYER)
+        return kind == WISH_DISABLE || !role_is_result(place.role);
+    return rule->role == (int)place.role;
+}
+
+/* Rules come in order, so the later one wins, except that a Disable yields within its section. */
+static void make_wish(const f8s_site *site, enum wish_kind kind, const char *scheme) {
+    const struct plan_site *self = (const struct plan_site *)site;
+    const struct rule *rule = self->site.rule;
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        for (int orientation = 0; orientation < ORIENTATION_COUNT; orientation++) {
+            struct wish *wish = &self->draft->wishes[role][orientation];
+            bool yields = kind == WISH_DISABLE && wish->kind != WISH_NONE &&
+                          wish->rule->section == rule->section;
+            if (yields || !covers(rule, kind, (struct place){role, orientation}))
+                continue;
+            wish->kind = kind;
+            wish->rule = rule;
+            snprintf(wish->scheme.text, sizeof wish->scheme.text, "%s", scheme);
+        }
+    }
+}
+
+static f8s_status set_scheme(const f8s_site *site, const char *scheme) {
+    TRY(check_text(scheme, "set_scheme"));
+    make_wish(site, WISH_SCHEME, scheme);
+    return F8S_OK;
+}
+
+static f8s_status fake_quantize(const f8s_site *site, const char *scheme) {
+    TRY(check_text(scheme, "fake_quantize"));
+    make_wish(site, WISH_FAKE, scheme);
+    return F8S_OK;
+}
+
+static f8s_status disable(const f8s_site *site) {
+    make_wish(site, WISH_DISABLE, "");
+    return F8S_OK;
+}
+
+static f8s_status collect_wishes(const struct rule_list *rules, const char *layer, int64_t step,
+                                 struct draft *draft) {
+    f8s_services services = site_services();
+    services.set_recipe = set_recipe;
+    services.set_scheme = set_scheme;
+    services.fake_quantize = fake_quantize;
+    services.disable = disable;
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule *rule = rules->items[i];
+        if (!rule->feature->plan || !rule_is_due(rule, step))
+            continue;
+        struct plan_site site = {site_make(rule, &services, layer, step), draft};
+        TRY(site_finish(&site.site, rule->feature->plan(&site.site.base)));
+    }
+    return F8S_OK;
+}
+
+/* A scaling alone keeps the recipe's element if that has 8 bits, and otherwise takes the one that
+ * FP8 training gives the tensor. */
+static f8s_status rescale(const char *scaling, f8s_role role, const struct scheme *base,
+                          struct scheme *scheme) {
+    bool is_gradient = role == F8S_GRAD_OUTPUT || role == F8S_GRAD_INPUT || role == F8S_GRAD_WEIGHT;
+    struct scheme_text element = scheme_format(base), whole;
+    if (scheme_is_dense(base) || element_bits(base->element) != 8)
+        snprintf(element.text, sizeof element.text, "%s", is_gradient ? "e5m2" : "e4m3");
+    snprintf(whole.text, sizeof whole.text, "%.*s%s", (int)strcspn(element.text, "/+"),
+             element.text, scaling);
+    return scheme_parse(whole.text, scheme);
+}
+
+/* `use` holds the recipe's scheme on entry. */
+static f8s_status grant(const struct wish *wish, f8s_role role, struct use *use) {
+    struct scheme base = use->scheme;
+    const char *text = wish->scheme.text;
+    use->fake = wish->kind == WISH_FAKE;
+    if (wish->kind == WISH_DISABLE) {
+        use->scheme = scheme_high();
+        return F8S_OK;
+    }
+    if (text[0] == '+')
+        return scheme_parse_over(text, &base, &use->scheme);
+    if (text[0] == '/')
+        return rescale(text, role, &base, &use->scheme);
+    if (wish->kind == WISH_FAKE)
+        return scheme_parse(text, &use->scheme);
+    return scheme_parse_over(text, &base, &use->scheme);
+}
+
+static f8s_status grant_wishes(const struct draft *draft, const char *layer, int64_t step,
+                               struct plan *plan, struct plan_sources *sources) {
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        for (int orientation = 0; orientation < ORIENTATION_COUNT; orientation++) {
+            const struct wish *wish = &draft->wishes[role][orientation];
+            const struct rule *recipe_rule = role_is_result(role) ? NULL : draft->recipe_rule;
+            sources->uses[role][orientation] = wish->rule ? wish->rule : recipe_rule;
+            if (wish->kind == WISH_NONE)
+                continue;
+            struct site site = site_make(wish->rule, NULL, layer, step);
+            f8s_status status = grant(wish, role, &plan->uses[role][orientation]);
+            TRY(site_finish(&site, status == F8S_OK ? F8S_OK : F8S_ERROR_CONFIG));
+        }
+    }
+    return F8S_OK;
+}
+
+/* Faking a tensor of a GEMM runs it in high precision: an operand that no rule names is `high`. */
+static void lift_faked_gemm(const struct draft *draft, const struct gemm_shape *shape,
+                            struct plan *plan, struct plan_sources *sources) {
+    const struct place places[] = {shape->a, shape->b, {shape->result, F8S_ROWWISE}};
+    const struct rule *faker = NULL;
+    for (int i = 0; i < 3; i++) {
+        const struct wish *wish = &draft->wishes[places[i].role][places[i].orientation];
+        faker = wish->kind == WISH_FAKE ? wish->rule : faker;
+    }
+    for (int i = 0; faker && i < 2; i++) {
+        if (draft->wishes[places[i].role][places[i].orientation].kind != WISH_NONE)
+            continue;
+        plan->uses[places[i].role][places[i].orientation].scheme = scheme_high();
+        sources->uses[places[i].role][places[i].orientation] = faker;
+    }
+}
+
+/* Settling will turn the Hadamard transform off for an operand whose partner has lost it. */
+static void credit_lost_rotation(const struct plan *plan, struct place place, struct place partner,
+                                 struct plan_sources *sources) {
+    const struct rule **source = &sources->uses[place.role][place.orientation];
+    if (!*source && plan->uses[place.role][place.orientation].scheme.hadamard &&
+        !plan->uses[partner.role][partner.orientation].scheme.hadamard)
+        *source = sources->uses[partner.role][partner.orientation];
+}
+
+static bool any_plans(const struct rule_list *rules, int64_t step) {
+    for (size_t i = 0; i < rules->count; i++)
+        if (rules->items[i]->feature->plan && rule_is_due(rules->items[i], step))
+            return true;
+    return false;
+}
+
+f8s_status rules_edit_plan(const struct rule_list *rules, const char *layer, int64_t step,
+                           struct plan *plan, struct plan_sources *sources) {
+    struct plan_sources unwanted;
+    sources = sources ? sources : &unwanted;
+    *sources = (struct plan_sources){0};
+    if (!any_plans(rules, step))
+        return F8S_OK;
+
+    struct draft draft = {.recipe = plan->recipe};
+    TRY(collect_wishes(rules, layer, step, &draft));
+    struct plan edited;
+    plan_init(&edited, &draft.recipe);
+    edited.keep_originals = plan->keep_originals;
+    TRY(grant_wishes(&draft, layer, step, &edited, sources));
+    for (int gemm = 0; gemm < GEMM_COUNT; gemm++)
+        lift_faked_gemm(&draft, &gemm_shapes[gemm], &edited, sources);
+    const struct gemm_shape *wgrad = &gemm_shapes[F8S_WGRAD];
+    credit_lost_rotation(&edited, wgrad->a, wgrad->b, sources);
+    credit_lost_rotation(&edited, wgrad->b, wgrad->a, sources);
+    *plan = edited;
+    return F8S_OK;
+}

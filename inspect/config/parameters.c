@@ -1,0 +1,214 @@
+#include "inspect/config/parameters.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/statistics.h"
+#include "core/text.h"
+#include "inspect/config/option_keys.h"
+
+struct value {
+    double number; /* NaN unless it is a number or a boolean */
+    const char **items;
+    size_t count;
+};
+
+/* One value for each of the feature's parameters, in their order. */
+struct parameters {
+    size_t count;
+    struct value values[];
+};
+
+static f8s_status reserve_items(struct arena *arena, size_t count, struct value *value) {
+    value->items = arena_zeroed(arena, count, sizeof *value->items);
+    value->count = count;
+    return value->items ? F8S_OK : F8S_ERROR_MEMORY;
+}
+
+static f8s_status set_text(struct arena *arena, const char *text, struct value *value) {
+    TRY(reserve_items(arena, 1, value));
+    value->items[0] = arena_text(arena, text);
+    return value->items[0] ? F8S_OK : F8S_ERROR_MEMORY;
+}
+
+static f8s_status read_number(const f8s_parameter *parameter, const struct node *node,
+                              double *number) {
+    int64_t integer;
+    if (parameter->type == F8S_PARAMETER_INTEGER)
+        TRY(node_integer(node, parameter->name, &integer));
+    TRY(node_number(node, parameter->name, number));
+    bool is_bounded = parameter->minimum != 0 || parameter->maximum != 0;
+    if (!is_bounded || (parameter->minimum <= *number && *number <= parameter->maximum))
+        return F8S_OK;
+    char minimum[NUMBER_TEXT_SIZE], maximum[NUMBER_TEXT_SIZE];
+    text_from_double(parameter->minimum, minimum);
+    text_from_double(parameter->maximum, maximum);
+    return FAIL_AT(node->position, "%s must be from %s to %s, not %s", parameter->name, minimum,
+                   maximum, node->text);
+}
+
+/* `name: {block_size: 32, dims: 1}`, as the one word under which it is stored. */
+static f8s_status spell_blockwise(const struct pair *pair, char *name, size_t size) {
+    static const char *const keys[] = {"block_size", "dims", NULL};
+    int64_t values[] = {32, 1};
+    if (!text_equal(pair->key->text, "max_blockwise_dynamic_range"))
+        return FAIL_AT(pair->key->position,
+                       "'%.80s' takes no parameters: only 'max_blockwise_dynamic_range' does",
+                       pair->key->text);
+    TRY(node_check_keys(pair->value, pair->key->text, keys));
+    for (size_t i = 0; keys[i]; i++) {
+        const struct pair *given = node_find(pair->value, keys[i]);
+        if (given)
+            TRY(node_integer(given->value, keys[i], &values[i]));
+    }
+    snprintf(name, size, "%s_block_size_%" PRId64 "_dims_%" PRId64, pair->key->text, values[0],
+             values[1]);
+    return F8S_OK;
+}
+
+static f8s_status read_statistic(struct arena *arena, const f8s_parameter *parameter,
+                                 const struct node *node, const char **name) {
+    static const enum statistic_subject subjects[] = {[F8S_PARAMETER_TENSOR_STATISTICS] = OF_TENSOR,
+                                                      [F8S_PARAMETER_CAST_STATISTICS] = OF_CAST,
+                                                      [F8S_PARAMETER_GEMM_STATISTICS] = OF_GEMM};
+    char spelled[128];
+    const char *text = spelled;
+    if (node->kind == NODE_MAPPING && node->count == 1)
+        TRY(spell_blockwise(node->pairs, spelled, sizeof spelled));
+    else
+        TRY(node_text(node, parameter->name, &text));
+    struct statistic_request request;
+    TRY(node_blame(node, statistic_parse(text, subjects[parameter->type], &request)));
+    char *lower = arena_text(arena, text);
+    if (!lower)
+        return F8S_ERROR_MEMORY;
+    for (char *c = lower; *c; c++)
+        *c = *c >= 'A' && *c <= 'Z' ? (char)(*c - 'A' + 'a') : *c;
+    *name = lower;
+    return F8S_OK;
+}
+
+static f8s_status read_list(struct arena *arena, const f8s_parameter *parameter,
+                            const struct node *node, struct value *value) {
+    TRY(reserve_items(arena, node_item_count(node), value));
+    for (size_t i = 0; i < value->count; i++) {
+        const struct node *item = node_item(node, i);
+        TRY(parameter->type == F8S_PARAMETER_TEXT
+                ? node_text(item, parameter->name, &value->items[i])
+                : read_statistic(arena, parameter, item, &value->items[i]));
+    }
+    return F8S_OK;
+}
+
+static f8s_status check_scheme_or_recipe(const f8s_parameter *parameter, const char *text) {
+    struct recipe recipe;
+    struct scheme high = scheme_high(), scheme;
+    if (parameter->type == F8S_PARAMETER_RECIPE && text[0] != '+')
+        return recipe_parse(text, &recipe);
+    /* Whether an option applies is known only where the text names its own scaling. */
+    return strchr(text, '/') ? scheme_parse(text, &scheme)
+                             : scheme_parse_over(text, &high, &scheme);
+}
+
+static bool takes_scheme_options(const f8s_parameter *parameter) {
+    return parameter->type == F8S_PARAMETER_SCHEME || parameter->type == F8S_PARAMETER_RECIPE;
+}
+
+static f8s_status read_with_options(struct arena *arena, const f8s_parameter *parameter,
+                                    const struct node *node, const char *options,
+                                    struct value *value) {
+    const char *name;
+    TRY(node_text(node, parameter->name, &name));
+    struct scheme_text whole;
+    if (snprintf(whole.text, sizeof whole.text, "%s%s", name, options) >= SCHEME_TEXT_SIZE)
+        return FAIL_AT(node->position, "%s is too long, with its options", parameter->name);
+    TRY(node_blame(node, check_scheme_or_recipe(parameter, whole.text)));
+    return set_text(arena, whole.text, value);
+}
+
+static f8s_status read_value(struct arena *arena, const f8s_parameter *parameter,
+                             const struct node *node, const char *options, struct value *value) {
+    if (parameter->type == F8S_PARAMETER_BOOLEAN) {
+        bool flag;
+        TRY(node_boolean(node, parameter->name, &flag));
+        value->number = flag;
+        return F8S_OK;
+    }
+    if (parameter->type == F8S_PARAMETER_INTEGER || parameter->type == F8S_PARAMETER_NUMBER)
+        return read_number(parameter, node, &value->number);
+    if (takes_scheme_options(parameter))
+        return read_with_options(arena, parameter, node, options, value);
+    return read_list(arena, parameter, node, value);
+}
+
+static f8s_status read_parameter(struct arena *arena, const f8s_feature *feature,
+                                 const f8s_parameter *parameter, const struct levels *levels,
+                                 struct value *value) {
+    struct scheme_text options = {""};
+    if (takes_scheme_options(parameter))
+        TRY(option_keys_read(levels, &options));
+    const struct node *node = levels_find(levels, parameter->name);
+    const char *fallback = parameter->fallback;
+    if (!node && fallback && *fallback)
+        TRY(document_parse(arena, feature->name, fallback, strlen(fallback), &node));
+    value->number = NAN;
+    if (node)
+        return read_value(arena, parameter, node, options.text, value);
+    if (options.text[0])
+        return set_text(arena, options.text, value);
+    if (!fallback)
+        return FAIL_AT(levels->position, "%s needs '%s': %s", feature->name, parameter->name,
+                       parameter->help);
+    return F8S_OK;
+}
+
+f8s_status parameters_read(struct arena *arena, const f8s_feature *feature,
+                           const struct levels *levels, const struct parameters **parameters) {
+    size_t count = 0;
+    while (feature->parameters[count])
+        count++;
+    struct parameters *made = arena_zeroed(arena, 1, sizeof *made + count * sizeof(struct value));
+    if (!made)
+        return F8S_ERROR_MEMORY;
+    made->count = count;
+    *parameters = made;
+    for (size_t i = 0; i < count; i++)
+        TRY(read_parameter(arena, feature, feature->parameters[i], levels, &made->values[i]));
+    return F8S_OK;
+}
+
+f8s_status parameters_check(struct arena *arena, const f8s_feature *feature,
+                            const struct node *mapping) {
+    for (const f8s_parameter *const *parameter = feature->parameters; *parameter; parameter++) {
+        const struct pair *pair = node_find(mapping, (*parameter)->name);
+        struct value unused;
+        if (pair)
+            TRY(read_value(arena, *parameter, pair->value, "", &unused));
+    }
+    return F8S_OK;
+}
+
+bool feature_takes_scheme_options(const f8s_feature *feature) {
+    for (const f8s_parameter *const *parameter = feature->parameters; *parameter; parameter++)
+        if (takes_scheme_options(*parameter))
+            return true;
+    return false;
+}
+
+static const struct value *find_value(const struct rule *rule, const char *name) {
+    for (size_t i = 0; name && i < rule->parameters->count; i++)
+        if (strcmp(rule->feature->parameters[i]->name, name) == 0)
+            return &rule->parameters->values[i];
+    return NULL;
+}
+
+double rule_number(const struct rule *rule, const char *parameter) {
+    const struct value *value = find_value(rule, parameter);
+    return value ? value->number : NAN;
+}
+
+const char *rule_text(const struct rule *rule, const char *parameter, int item) {
+    const struct value *value = find_value(rule, parameter);
+    return value && item >= 0 && (size_t)item < value->count ? value->items[item] : NULL;
+}

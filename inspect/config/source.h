@@ -1,0 +1,29 @@
+/* Where a config's text comes from: a list of paths, each a file or the built-in config. */
+#pragma once
+
+#include <stdbool.h>
+
+#include <fp8scope/status.h>
+
+#include "inspect/config/arena.h"
+
+struct source {
+    const char *path;
+    const char *text; /* in UTF-8, with no byte-order mark; a NUL follows it */
+    size_t size;
+};
+
+/* Reads the file, whose text then lives in the arena. */
+f8s_status source_read(struct arena *arena, const char *path, struct source *source);
+
+/* The same for bytes that have been read. */
+f8s_status source_decode(struct arena *arena, const char *path, const void *bytes, size_t size,
+                         struct source *source);
+
+/* Steps through a list of paths separated by ':', past any empty ones. Start from `{.rest =
+ * paths}`, which may be NULL. */
+struct path_list {
+    const char *rest;
+    char path[4097]; /* one more than any real path, so that one that was cut names no file */
+};
+bool path_list_next(struct path_list *list);
