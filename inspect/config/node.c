@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/text.h"
+#include "kernels/portable.h"
 
 void error_set_at(struct position position, const char *format, ...) {
     char message[MESSAGE_SIZE];

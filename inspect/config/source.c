@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "core/array.h"
+#include "core/hash.h"
 #include "inspect/config.h"
 #include "inspect/config/limits.h"
 #include "inspect/config/node.h"
@@ -126,8 +127,7 @@ uint64_t config_files_stamp(const char *paths) {
             continue;
         uint64_t facts[] = {file.st_ino, (uint64_t)file.st_size, (uint64_t)file.st_mtim.tv_sec,
                             (uint64_t)file.st_mtim.tv_nsec};
-        for (size_t i = 0; i < COUNT_OF(facts); i++)
-            stamp = (stamp ^ facts[i]) * 0x9E3779B97F4A7C15U + 1;
+        stamp = hash_word(stamp, hash_bytes(facts, sizeof facts));
     }
     return stamp;
 }
