@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "core/error.h"
+#include "core/scheme_text.h"
 #include "core/text.h"
 
 enum option_type { OPTION_FLAG, OPTION_INT16, OPTION_INT32, OPTION_FLOAT };
@@ -16,7 +17,8 @@ static const struct option {
     size_t offset;
     double minimum, maximum;
 } options[] = {
-    {"history", SCALING_DELAYED, OPTION_INT32, offsetof(struct scheme, history), 1, 1 << 20},
+    {"history", SCALING_DELAYED, OPTION_INT32, offsetof(struct scheme, history), 1,
+     SCHEME_MAX_HISTORY},
     {"margin", SCALING_DELAYED, OPTION_INT16, offsetof(struct scheme, margin), -32, 32},
     {"most_recent", SCALING_DELAYED, OPTION_FLAG, offsetof(struct scheme, most_recent), 0, 1},
     {"seeded", SCALING_DELAYED, OPTION_FLAG, offsetof(struct scheme, seeded), 0, 1},

@@ -9,7 +9,7 @@
 
 #include "kernels/scheme.h"
 
-enum { SCHEME_TEXT_SIZE = 128 };
+enum { SCHEME_TEXT_SIZE = 128, SCHEME_MAX_HISTORY = 1 << 20 };
 
 struct scheme_text {
     char text[SCHEME_TEXT_SIZE];

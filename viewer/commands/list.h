@@ -8,3 +8,6 @@ HEADING("Find the fault")
 HEADING("Share")
 
 HEADING("Configs, tensors and programs")
+COMMAND(scan)
+COMMAND(quantize)
+COMMAND(replay)

@@ -12,10 +12,9 @@
 #include <stdint.h>
 
 #include "core/array.h"
+#include "kernels/portable.h"
 #include "viewer/render/number.h"
 #include "viewer/render/terminal.h"
-
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 enum table_format { TABLE_ALIGNED, TABLE_CSV, TABLE_JSON };
 

@@ -1,0 +1,189 @@
+#include <stdlib.h>
+
+#include "core/context.h"
+#include "core/safetensors_writer.h"
+#include "core/statistics.h"
+#include "viewer/command.h"
+#include "viewer/replay_step.h"
+
+/* All the files under one recipe. */
+struct trial {
+    const char *recipe; /* or NULL, for the default */
+    char name[RECIPE_NAME_SIZE];
+    struct results results; /* of the last file */
+};
+
+struct replay {
+    const struct call *call;
+    int64_t micro_batches;
+    ARRAY(struct trial) trials;
+    struct results exact;
+    f8s_context *exact_context; /* which also lends its device, to compare results */
+};
+
+static f8s_status run_file(const struct replay *replay, const char *path, f8s_context *context,
+                           struct results *results) {
+    struct replay_step step;
+    f8s_status status = replay_step_open(&step, path, replay->micro_batches);
+    if (status == F8S_OK && context)
+        status = replay_step_run(&step, context, replay->micro_batches, results);
+    replay_step_close(&step);
+    return status;
+}
+
+static f8s_status run_files(const struct replay *replay, f8s_context *context,
+                            struct trial *trial) {
+    for (char **path = replay->call->operands; *path; path++) {
+        TRY(run_file(replay, *path, context, &trial->results));
+        TRY(f8s_step(context));
+    }
+    memcpy(trial->name, context->recipe.name, sizeof trial->name);
+    return F8S_OK;
+}
+
+static f8s_status run_trial(const struct replay *replay, struct trial *trial) {
+    f8s_context *context;
+    TRY(f8s_open(&(f8s_options){.size = sizeof(f8s_options), .recipe = trial->recipe}, &context));
+    struct first_failure first = {0};
+    first_failure_note(&first, run_files(replay, context, trial));
+    first_failure_note(&first, f8s_close(context));
+    return first_failure_status(&first);
+}
+
+static f8s_status run_exact(struct replay *replay) {
+    f8s_options options = {
+        .size = sizeof options, .flags = F8S_IGNORE_ENVIRONMENT, .recipe = "fp32"};
+    TRY(f8s_open(&options, &replay->exact_context));
+    const char *last = replay->call->operands[replay->call->operand_count - 1];
+    return run_file(replay, last, replay->exact_context, &replay->exact);
+}
+
+static f8s_status add_results(const struct replay *replay, struct safetensors_writer *writer) {
+    for (size_t t = 0; t < replay->trials.count; t++) {
+        const struct trial *trial = &replay->trials.items[t];
+        for (int i = 0; i < RESULT_COUNT; i++) {
+            const struct matrix *result = &trial->results.of[i];
+            char qualified[2 * RECIPE_NAME_SIZE];
+            snprintf(qualified, sizeof qualified, "%s.%s", trial->name, result_names[i]);
+            struct stored_tensor tensor = {replay->trials.count > 1 ? qualified : result_names[i],
+                                           STORED_F32,
+                                           2,
+                                           {result->rows, result->cols},
+                                           result->data};
+            if (i == RESULT_GRAD_BIAS)
+                tensor = (struct stored_tensor){
+                    tensor.name, STORED_F32, 1, {result->cols}, result->data};
+            TRY(safetensors_add(writer, &tensor));
+        }
+    }
+    return F8S_OK;
+}
+
+/* After the first two, each column is the statistic of its name. */
+static const struct column columns[] = {{.name = "recipe"},          {.name = "tensor"},
+                                        {.name = "gemm_sqnr_db"},    {.name = "gemm_cosine"},
+                                        {.name = "gemm_norm_ratio"}, {.name = "nan_count"},
+                                        {.name = "inf_count"}};
+
+static f8s_status print_row(const struct replay *replay, const struct trial *trial, int index,
+                            struct table *table) {
+    const struct matrix *result = &trial->results.of[index];
+    struct summary values = {0}, error = {0};
+    struct cast_job count = {.source = *result,
+                             .probe = {.parts = MEASURE_EXTREMES, .summary = &values}};
+    struct probe compare = {.parts = MEASURE_ERROR, .summary = &error};
+    TRY(DEVICE_CALL(replay->exact_context->device, cast, &count));
+    TRY(DEVICE_CALL(replay->exact_context->device, compare, &replay->exact.of[index], result,
+                    &compare));
+
+    table_text(table, trial->name);
+    table_text(table, result_names[index]);
+    for (size_t i = 2; i < COUNT_OF(columns); i++) {
+        const struct statistic *statistic = statistic_find(columns[i].name);
+        table_number(table, statistic->derive(statistic->subject == OF_GEMM ? &error : &values));
+    }
+    return F8S_OK;
+}
+
+static f8s_status report(const struct replay *replay) {
+    struct table table = table_begin(replay->call->format, columns, COUNT_OF(columns));
+    struct first_failure first = {0};
+    for (size_t t = 0; t < replay->trials.count; t++)
+        for (int i = RESULT_OUTPUT; i <= RESULT_GRAD_WEIGHT; i++)
+            first_failure_note(&first, print_row(replay, &replay->trials.items[t], i, &table));
+    first_failure_note(&first, table_end(&table));
+    return first_failure_status(&first);
+}
+
+/* Finds a bad recipe or file before anything is run or logged. */
+static f8s_status prepare(struct replay *replay) {
+    const char *text;
+    for (size_t i = 0; (text = flag_item(replay->call, "recipe", i)); i++) {
+        struct recipe recipe;
+        TRY(recipe_parse(text, &recipe));
+        TRY(ARRAY_PUSH(&replay->trials, (struct trial){.recipe = text}));
+    }
+    if (replay->trials.count == 0)
+        TRY(ARRAY_PUSH(&replay->trials, (struct trial){0}));
+    for (char **path = replay->call->operands; *path; path++)
+        TRY(run_file(replay, *path, NULL, NULL));
+    return F8S_OK;
+}
+
+static f8s_status run_all(struct replay *replay, struct safetensors_writer *writer) {
+    TRY(prepare(replay));
+    for (size_t t = 0; t < replay->trials.count; t++)
+        TRY(run_trial(replay, &replay->trials.items[t]));
+    TRY(run_exact(replay));
+    return writer ? add_results(replay, writer) : F8S_OK;
+}
+
+static f8s_status run(struct call *call) {
+    struct replay replay = {.call = call, .micro_batches = flag_integer(call, "micro-batches")};
+    struct safetensors_writer *writer = NULL;
+    if (flag_given(call, "output"))
+        TRY(safetensors_create(flag_text(call, "output"), &writer));
+    f8s_status status = safetensors_finish(writer, run_all(&replay, writer));
+    if (status == F8S_OK)
+        status = report(&replay);
+
+    for (size_t t = 0; t < replay.trials.count; t++)
+        results_release(&replay.trials.items[t].results);
+    free(replay.trials.items);
+    results_release(&replay.exact);
+    f8s_close(replay.exact_context);
+    return status;
+}
+
+const struct command replay_command = {
+    .name = "replay",
+    .summary = "run a Linear on saved tensors",
+    .operands = "FILE.safetensors...",
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .flags = (const struct flag[]){{.name = "recipe",
+                                    .kind = FLAG_LIST,
+                                    .value = "A,B,...",
+                                    .help = "the recipes to compare (default: current)"},
+                                   {.name = "micro-batches",
+                                    .kind = FLAG_POSITIVE,
+                                    .value = "N",
+                                    .help = "cut the rows into N equal parts",
+                                    .fallback = "1"},
+                                   {.name = "output",
+                                    .kind = FLAG_TEXT,
+                                    .value = "OUT",
+                                    .help = "write the last step's results, as F32",
+                                    .letter = 'o'},
+                                   FORMAT_FLAG,
+                                   END_OF_FLAGS},
+    .description =
+        "Runs one forward and backward for each file, as one step, on its tensors input [T,K], "
+        "weight [N,K], grad_output [T,N] and, if it has one, bias [N]. The layer is called "
+        "`layer`. "
+        "The FP8SCOPE variables apply, so a config can log or change any of it.\n"
+        "The table compares the last step's results with those of FP32. With several recipes, the "
+        "names in OUT start with the recipe's.",
+    .example = "fp8scope replay layer.safetensors --recipe current,block,mxfp8",
+    .run = run,
+};

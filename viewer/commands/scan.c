@@ -1,0 +1,216 @@
+#include <stdlib.h>
+
+#include "core/scheme_text.h"
+#include "core/statistics.h"
+#include "viewer/command.h"
+#include "viewer/render/progress.h"
+#include "viewer/workbench.h"
+
+struct finding {
+    const struct model_tensor *tensor;
+    size_t scheme;
+    struct weighing weighing;
+};
+
+struct scan {
+    ARRAY(struct scheme) schemes;
+    ARRAY(struct column) columns;
+    ARRAY(struct statistic_request) statistics; /* of the columns after the first few */
+    uint32_t parts;
+    struct model model;
+    struct workbench bench;
+    ARRAY(struct finding) findings;
+};
+
+/* A terminal has room for few statistics; a program gets all that the casting pass measures. */
+static const char *const brief_statistics[] = {"sqnr_db", "underflows%", "cur_amax", "kurtosis"};
+enum { CASTING_PASS = MEASURE_EXTREMES | MEASURE_MOMENTS | MEASURE_KURTOSIS | MEASURE_ERROR };
+
+static bool is_offered(const struct statistic *statistic) {
+    return statistic->subject != OF_GEMM && (statistic->parts & ~CASTING_PASS) == 0;
+}
+
+static f8s_status add_statistic(struct scan *scan, const char *name) {
+    const struct statistic *statistic = statistic_find(name);
+    if (!statistic || !is_offered(statistic)) {
+        struct nearest nearest = {.word = name};
+        for (int i = 0; (statistic = statistic_at(i)); i++)
+            if (is_offered(statistic))
+                nearest_offer(&nearest, statistic->name);
+        return FAIL(F8S_ERROR_ARGUMENT, "scan has no statistic '%s'; did you mean '%s'?", name,
+                    nearest.best);
+    }
+    scan->parts |= statistic->subject == OF_TENSOR ? statistic->parts : 0;
+    TRY(ARRAY_PUSH(&scan->statistics, (struct statistic_request){.statistic = statistic}));
+    return ARRAY_PUSH(&scan->columns, (struct column){.name = statistic->name});
+}
+
+static f8s_status choose_columns(struct scan *scan, const struct call *call) {
+    TRY(ARRAY_PUSH(&scan->columns, (struct column){.name = "name"}));
+    TRY(ARRAY_PUSH(&scan->columns, (struct column){.name = "scheme"}));
+    scan->parts = MEASURE_EXTREMES;
+    if (flag_given(call, "stat")) {
+        for (size_t i = 0; i < flag_count(call, "stat"); i++)
+            TRY(add_statistic(scan, flag_item(call, "stat", i)));
+    } else if (call->format == TABLE_ALIGNED) {
+        for (size_t i = 0; i < COUNT_OF(brief_statistics); i++)
+            TRY(add_statistic(scan, brief_statistics[i]));
+    } else {
+        const struct statistic *statistic;
+        for (int i = 0; (statistic = statistic_at(i)); i++)
+            if (is_offered(statistic))
+                TRY(add_statistic(scan, statistic->name));
+    }
+    return F8S_OK;
+}
+
+static f8s_status weigh_tensor(struct scan *scan, const struct model_tensor *tensor) {
+    struct matrix values;
+    TRY(workbench_load(&scan->bench, tensor, &values));
+    struct summary of_values = {0};
+    for (size_t i = 0; i < scan->schemes.count; i++) {
+        struct weighing weighing = {.parts = i == 0 ? scan->parts : 0, .values = of_values};
+        struct copy copy;
+        TRY(workbench_cast(&scan->bench, &values, &scan->schemes.items[i], &weighing, &copy));
+        of_values = weighing.values;
+        TRY(ARRAY_PUSH(&scan->findings, (struct finding){tensor, i, weighing}));
+    }
+    return F8S_OK;
+}
+
+static f8s_status weigh_all(struct scan *scan) {
+    struct progress progress = progress_start("scanning", scan->model.size);
+    f8s_status status = F8S_OK;
+    double done = 0;
+    size_t skipped = 0;
+    for (size_t i = 0; status == F8S_OK && i < scan->model.tensors.count; i++) {
+        const struct model_tensor *tensor = &scan->model.tensors.items[i];
+        progress_update(&progress, done, tensor->stored->name);
+        if (model_tensor_is_float(tensor))
+            status = weigh_tensor(scan, tensor);
+        else
+            skipped += !tensor->owner;
+        model_tensor_evict(tensor);
+        done += (double)stored_size(tensor->stored);
+    }
+    progress_end(&progress);
+    if (status == F8S_OK && skipped > 0)
+        notice("tensors left out, as they hold no F64, F32, F16, BF16 or FP8: %zu", skipped);
+    return status;
+}
+
+static uint64_t nonfinite_count(const struct finding *finding) {
+    return finding->weighing.values.nan_count + finding->weighing.values.inf_count;
+}
+
+/* The error as a share of the signal. A NaN or an Inf is worse than any. */
+static double damage(const struct finding *finding) {
+    const struct summary *cast = &finding->weighing.cast;
+    if (nonfinite_count(finding) > 0 || isnan(cast->error))
+        return INFINITY;
+    return cast->signal > 0 ? cast->error / cast->signal : 0;
+}
+
+static int worst_first(const void *left, const void *right) {
+    const struct finding *a = left, *b = right;
+    if (damage(a) != damage(b))
+        return damage(a) > damage(b) ? -1 : 1;
+    if (a->tensor != b->tensor)
+        return a->tensor < b->tensor ? -1 : 1;
+    return (a->scheme > b->scheme) - (a->scheme < b->scheme);
+}
+
+static void print_finding(const struct scan *scan, const struct finding *finding,
+                          struct table *table) {
+    if (nonfinite_count(finding) > 0)
+        table_style(table, STYLE_RED);
+    table_text(table, finding->tensor->stored->name);
+    table_text(table, scheme_format(&scan->schemes.items[finding->scheme]).text);
+    for (size_t i = 0; i < scan->statistics.count; i++) {
+        const struct statistic_request *request = &scan->statistics.items[i];
+        bool of_cast = request->statistic->subject == OF_CAST;
+        table_number(table, statistic_value(request, of_cast ? &finding->weighing.cast
+                                                             : &finding->weighing.values));
+    }
+}
+
+static f8s_status report(struct scan *scan, struct call *call) {
+    struct finding *findings = scan->findings.items;
+    size_t count = scan->findings.count, shown = (size_t)flag_integer(call, "limit");
+    if (count > 0)
+        qsort(findings, count, sizeof *findings, worst_first);
+    struct table table = table_begin(call->format, scan->columns.items, scan->columns.count);
+    for (size_t i = 0; i < count && (shown == 0 || i < shown); i++)
+        print_finding(scan, &findings[i], &table);
+    TRY(table_end(&table));
+
+    size_t broken = 0;
+    for (size_t i = 0; i < count; i++)
+        broken += findings[i].scheme == 0 && nonfinite_count(&findings[i]) > 0;
+    if (broken > 0)
+        notice("tensors that hold NaN or Inf, and are listed first: %zu", broken);
+    if (count == 0) {
+        notice("%s has no floating-point tensor", call->operands[0]);
+        call->exit_code = EXIT_NO_ROWS;
+    }
+    return F8S_OK;
+}
+
+static f8s_status scan_model(struct scan *scan, struct call *call) {
+    for (size_t i = 0; i < flag_count(call, "scheme"); i++) {
+        struct scheme scheme;
+        TRY(workbench_parse_scheme(flag_item(call, "scheme", i), &scheme));
+        TRY(ARRAY_PUSH(&scan->schemes, scheme));
+    }
+    TRY(choose_columns(scan, call));
+    TRY(model_open(&scan->model, call->operands[0]));
+    TRY(workbench_open(&scan->bench));
+    TRY(weigh_all(scan));
+    return report(scan, call);
+}
+
+static f8s_status run(struct call *call) {
+    struct scan scan = {0};
+    f8s_status status = scan_model(&scan, call);
+    free(scan.findings.items);
+    workbench_close(&scan.bench);
+    model_close(&scan.model);
+    free(scan.statistics.items);
+    free(scan.columns.items);
+    free(scan.schemes.items);
+    return status;
+}
+
+const struct command scan_command = {
+    .name = "scan",
+    .summary = "rank a checkpoint's tensors by cast error",
+    .operands = "FILE.safetensors",
+    .min_operands = 1,
+    .max_operands = 1,
+    .flags =
+        (const struct flag[]){
+            {.name = "scheme",
+             .kind = FLAG_LIST,
+             .value = "A,B,...",
+             .help = "the schemes to try",
+             .fallback = "e4m3/tensor"},
+            {.name = "stat",
+             .kind = FLAG_LIST,
+             .value = "A,B,...",
+             .help = "the columns (default: a few in a table, all in CSV and JSON)"},
+            {.name = "limit",
+             .kind = FLAG_INTEGER,
+             .value = "N",
+             .help = "show only the worst N rows",
+             .letter = 'n'},
+            FORMAT_FLAG,
+            END_OF_FLAGS},
+    .description =
+        "Casts each floating-point tensor under each scheme, with blocks along its last axis, and "
+        "lists the lowest sqnr_db first. Tensors that hold NaN or Inf come before all others. One "
+        "that is already quantized is first decoded with its scales.\n"
+        "For a sharded checkpoint, give its index file or its folder. One tensor is in memory at a "
+        "time.",
+    .example = "fp8scope scan model.safetensors --scheme e4m3/tensor,e4m3/128x128 -n 10",
+    .run = run,
+};
