@@ -16,10 +16,9 @@
     } while (0)
 
 static f8s_status set_stream(struct device *device, void *stream) {
-    if (!stream)
-        return F8S_OK;
-    snprintf(device->error, sizeof device->error, "the CPU has no streams; pass NULL");
-    return F8S_ERROR_ARGUMENT;
+    (void)device;
+    (void)stream;
+    return F8S_OK;
 }
 
 static bool is_capturing(struct device *device) {

@@ -1,0 +1,47 @@
+/* The benchmark's frame. Every figure is a ratio of some work to a baseline, timed turn and turn
+ * about, so that it says little about the machine and its other load.
+ *
+ * A topic is one file with one function, declared below and listed in main.c. It runs in an empty
+ * temporary folder with no FP8SCOPE_* variable set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <fp8scope/status.h>
+
+struct bench;
+
+struct work {
+    void (*run)(void *state);
+    void *state;
+};
+
+struct figure {
+    const char *name;     /* within its topic */
+    const char *baseline; /* what `base` does, in a few words */
+    double target;        /* the largest ratio that is good enough; 0 for none */
+    struct work work, base;
+    int samples; /* 0: as many as fit in the time for a figure */
+};
+
+/* Whether the filter on the command line selects a figure. Ask before any costly set-up. */
+bool bench_wants(const struct bench *bench, const char *name);
+
+/* Times a figure that is wanted, after a run of each side to warm up. Quick work is repeated within
+ * a sample. The ratio is the median over pairs of neighbouring samples. */
+void bench_time(struct bench *bench, const struct figure *figure);
+
+/* Reports a wanted figure that you have measured, in a `unit` such as "s" or "B". */
+void bench_report(struct bench *bench, const struct figure *figure, double work, double base,
+                  const char *unit);
+
+const char *bench_device(const struct bench *bench); /* for f8s_options */
+double bench_now(void);                              /* in seconds */
+
+/* These end the program if they fail. */
+void bench_check(f8s_status status);
+void *bench_allocate(size_t size); /* aligned, touched and zeroed; for free() */
+float *bench_gaussian(size_t count);
+
+void bench_casts(struct bench *bench);
