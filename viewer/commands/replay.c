@@ -79,11 +79,9 @@ static f8s_status add_results(const struct replay *replay, struct safetensors_wr
     return F8S_OK;
 }
 
-/* After the first two, each column is the statistic of its name. */
-static const struct column columns[] = {{.name = "recipe"},          {.name = "tensor"},
-                                        {.name = "gemm_sqnr_db"},    {.name = "gemm_cosine"},
-                                        {.name = "gemm_norm_ratio"}, {.name = "nan_count"},
-                                        {.name = "inf_count"}};
+static const struct column columns[] = {
+    {.name = "recipe"},     {.name = "tensor"},    {.name = "sqnr_db"},  {.name = "cosine"},
+    {.name = "norm_ratio"}, {.name = "nan_count"}, {.name = "inf_count"}};
 
 static f8s_status print_row(const struct replay *replay, const struct trial *trial, int index,
                             struct table *table) {
@@ -98,10 +96,11 @@ static f8s_status print_row(const struct replay *replay, const struct trial *tri
 
     table_text(table, trial->name);
     table_text(table, result_names[index]);
-    for (size_t i = 2; i < COUNT_OF(columns); i++) {
-        const struct statistic *statistic = statistic_find(columns[i].name);
-        table_number(table, statistic->derive(statistic->subject == OF_GEMM ? &error : &values));
-    }
+    table_number(table, statistic_find("gemm_sqnr_db")->derive(&error));
+    table_number(table, statistic_find("gemm_cosine")->derive(&error));
+    table_number(table, statistic_find("gemm_norm_ratio")->derive(&error));
+    table_integer(table, (int64_t)values.nan_count);
+    table_integer(table, (int64_t)values.inf_count);
     return F8S_OK;
 }
 

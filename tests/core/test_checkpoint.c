@@ -1,0 +1,241 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <fp8scope/fp8scope.h>
+
+#include "core/plan_json.h"
+#include "tests/support/check.h"
+#include "tests/support/samples.h"
+#include "tests/support/sandbox.h"
+#include "tests/support/stored.h"
+
+enum { SIDE = 16, COUNT = SIDE * SIDE };
+
+struct trainer {
+    f8s_context *context;
+    f8s_linear *linear;
+    char warnings[2048];
+    float results[3][COUNT];
+};
+
+static void keep_warning(void *user, const char *message) {
+    struct trainer *trainer = user;
+    size_t used = strlen(trainer->warnings);
+    snprintf(trainer->warnings + used, sizeof trainer->warnings - used, "%s\n", message);
+}
+
+static void start(struct trainer *trainer, const char *recipe, uint64_t seed, const char *layer) {
+    *trainer = (struct trainer){0};
+    f8s_options options = {.size = sizeof options,
+                           .recipe = recipe,
+                           .seed = seed,
+                           .log = keep_warning,
+                           .log_user = trainer};
+    f8s_linear_options shape = {.size = sizeof shape, .in_features = SIDE, .out_features = SIDE};
+    assert_ok(f8s_open(&options, &trainer->context));
+    assert_ok(f8s_linear_create(trainer->context, layer, &shape, &trainer->linear));
+}
+
+/* The tensors depend on the step alone. They shrink, so that old amaxes decide the scales. */
+static void train(struct trainer *trainer, int steps) {
+    for (int i = 0; i < steps; i++) {
+        uint64_t step = (uint64_t)f8s_get_step(trainer->context), random = step;
+        float operands[3][COUNT];
+        f8s_tensor in[3], out[3];
+        for (int t = 0; t < 3; t++) {
+            for (int j = 0; j < COUNT; j++)
+                operands[t][j] = sample_gaussian(&random) / (float)(1 + step);
+            in[t] = f8s_tensor_dense(F8S_FP32, operands[t], SIDE, SIDE);
+            out[t] = f8s_tensor_dense(F8S_FP32, trainer->results[t], SIDE, SIDE);
+        }
+        _Alignas(16) char saved[16384];
+        f8s_forward_args forward = {.size = sizeof forward,
+                                    .input = &in[0],
+                                    .weight = &in[1],
+                                    .output = &out[0],
+                                    .saved = saved,
+                                    .saved_size = sizeof saved};
+        f8s_backward_args backward = {.size = sizeof backward,
+                                      .grad_output = &in[2],
+                                      .grad_input = &out[1],
+                                      .grad_weight = &out[2],
+                                      .saved = saved,
+                                      .saved_size = sizeof saved};
+        assert_ok(f8s_linear_forward(trainer->linear, &forward));
+        assert_ok(f8s_linear_backward(trainer->linear, &backward));
+        assert_ok(f8s_step(trainer->context));
+    }
+}
+
+static void assert_same_steps(struct trainer *a, struct trainer *b, int steps) {
+    for (int i = 0; i < steps; i++) {
+        train(a, 1);
+        train(b, 1);
+        assert_memory_equal(a->results, b->results, sizeof a->results);
+    }
+}
+
+static void stop(struct trainer *a, struct trainer *b) {
+    assert_ok(f8s_close(a->context));
+    assert_ok(f8s_close(b->context));
+}
+
+static void resuming_gives_the_bits_of_an_unbroken_run(void **state) {
+    (void)state;
+    static const char *const recipes[] = {"delayed",
+                                          "delayed+history=2+margin=1",
+                                          "delayed+history=4",
+                                          "delayed+most_recent",
+                                          "nvfp4",
+                                          "block"};
+    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
+        struct trainer unbroken, resumed;
+        start(&unbroken, recipes[i], 7, "fc");
+        train(&unbroken, 3);
+        assert_ok(f8s_save_state(unbroken.context, "state"));
+        start(&resumed, "bf16", 8, "fc");
+        assert_ok(f8s_load_state(resumed.context, "state"));
+        assert_int_equal(f8s_get_step(resumed.context), 3);
+        assert_same_steps(&unbroken, &resumed, 3);
+        assert_string_equal(resumed.warnings, "");
+        stop(&unbroken, &resumed);
+    }
+}
+
+static void a_resumed_run_seeds_a_late_history_as_the_unbroken_one_does(void **state) {
+    (void)state;
+    struct trainer unbroken, resumed;
+    start(&unbroken, "current", 0, "fc");
+    start(&resumed, "current", 0, "fc");
+    train(&unbroken, 2);
+    assert_ok(f8s_save_state(unbroken.context, "state"));
+    assert_ok(f8s_load_state(resumed.context, "state"));
+    f8s_recipe delayed = {.size = sizeof delayed, .base = "delayed"};
+    assert_ok(f8s_set_recipe(unbroken.context, &delayed));
+    assert_ok(f8s_set_recipe(resumed.context, &delayed));
+    assert_same_steps(&unbroken, &resumed, 2);
+    stop(&unbroken, &resumed);
+}
+
+static void loading_rolls_a_live_context_back(void **state) {
+    (void)state;
+    for (int saved_at = 0; saved_at <= 2; saved_at += 2) {
+        struct trainer straight, rolled;
+        start(&straight, "delayed+history=3", 0, "fc");
+        start(&rolled, "delayed+history=3", 0, "fc");
+        assert_same_steps(&straight, &rolled, saved_at);
+        assert_ok(f8s_save_state(rolled.context, "state"));
+        train(&rolled, 4);
+        assert_ok(f8s_load_state(rolled.context, "state"));
+        assert_same_steps(&straight, &rolled, 3);
+        stop(&straight, &rolled);
+    }
+}
+
+static const int64_t five = 5;
+static const float zeros[6];
+#define STEP \
+    { "step", STORED_I64, 1, {1}, &five }
+#define SEED \
+    { "seed", STORED_U64, 1, {1}, &five }
+#define FLAGS(layer)                                  \
+    {layer ".has_run", STORED_BOOL, 1, {6}, zeros}, { \
+        layer ".seeded", STORED_BOOL, 1, {6}, zeros   \
+    }
+#define AMAXES(layer)                                     \
+    {layer ".pending_amax", STORED_F32, 1, {6}, zeros}, { \
+        layer ".scale_amax", STORED_F32, 1, {6}, zeros    \
+    }
+#define VERSION_1 METADATA("fp8scope.checkpoint", "1")
+
+static void a_missing_recipe_or_layer_warns(void **state) {
+    (void)state;
+    write_tensors("state", VERSION_1, STEP, SEED, FLAGS("gone"), AMAXES("gone"));
+    struct trainer loaded, seeded;
+    start(&loaded, "delayed", 0, "new");
+    assert_ok(f8s_load_state(loaded.context, "state"));
+    assert_contains(loaded.warnings, "no recipe, so 'delayed' stays");
+    assert_contains(loaded.warnings, "no state for the layer 'new'");
+    assert_contains(loaded.warnings, "layers that do not exist (1 in all)");
+
+    start(&seeded, "delayed+seeded", 0, "new");
+    assert_ok(f8s_set_step(seeded.context, 5));
+    assert_same_steps(&loaded, &seeded, 2);
+    stop(&loaded, &seeded);
+}
+
+static void a_refused_file_changes_nothing(void **state) {
+    (void)state;
+    struct trainer untouched, refusing;
+    start(&untouched, "delayed", 0, "fc");
+    start(&refusing, "delayed", 0, "fc");
+    assert_ok(f8s_save_state(refusing.context, "truncated"));
+    assert_same_steps(&untouched, &refusing, 2);
+
+    size_t size;
+    read_file("truncated", &size);
+    assert_int_equal(truncate("truncated", (off_t)size - 1), 0);
+    write_tensors("newer", METADATA("fp8scope.checkpoint", "2"), STEP, SEED);
+    write_tensors("foreign", NULL, STEP, SEED);
+    write_tensors("recipe", METADATA("fp8scope.checkpoint", "1", "recipe", "{}"), STEP, SEED);
+    write_tensors("step", VERSION_1, {"step", STORED_I64, 1, {1}, &(int64_t){-1}}, SEED);
+    write_tensors("partial", VERSION_1, STEP, SEED, FLAGS("fc"));
+    write_tensors("nan", VERSION_1, STEP, SEED, FLAGS("fc"), AMAXES("fc"),
+                  {"fc.weight.amax_history", STORED_F32, 1, {1}, &(float){NAN}});
+    write_tensors("empty", VERSION_1, STEP, SEED, FLAGS("fc"), AMAXES("fc"),
+                  {"fc.weight.amax_history", STORED_F32, 1, {0}, zeros});
+    static const char *const faults[][2] = {{"truncated", "it is truncated"},
+                                            {"newer", "version 2, newer"},
+                                            {"foreign", "not an fp8scope checkpoint"},
+                                            {"recipe", "bad recipe"},
+                                            {"step", "its step is -1"},
+                                            {"partial", "needs 'fc.pending_amax'"},
+                                            {"nan", "negative or NaN"},
+                                            {"empty", "impossible length"}};
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        assert_refused(f8s_load_state(refusing.context, faults[i][0]), F8S_ERROR_FORMAT,
+                       faults[i][1]);
+    assert_refused(f8s_load_state(refusing.context, "absent"), F8S_ERROR_IO, "absent");
+    assert_refused(f8s_load_state(refusing.context, NULL), F8S_ERROR_ARGUMENT, "path");
+    assert_refused(f8s_save_state(refusing.context, "no/folder"), F8S_ERROR_IO, "no/folder");
+
+    assert_same_steps(&untouched, &refusing, 2);
+    assert_string_equal(refusing.warnings, "");
+    stop(&untouched, &refusing);
+}
+
+static void a_plan_survives_json(void **state) {
+    (void)state;
+    const char *name;
+    for (int i = 0; (name = recipe_builtin_name(i)); i++) {
+        struct recipe recipe;
+        struct plan plan, read;
+        assert_ok(recipe_parse(name, &recipe));
+        plan_init(&plan, &recipe);
+        struct use *use = &plan.uses[F8S_GRAD_INPUT][F8S_ROWWISE];
+        assert_ok(scheme_parse("int4/2x3+epsilon=1e-12", &use->scheme));
+        use->fake = true;
+        plan_settle(&plan);
+
+        char *text;
+        assert_ok(plan_to_json(&plan, &text));
+        assert_ok(plan_from_json(text, &read));
+        assert_string_equal(read.recipe.name, name);
+        assert_true(recipe_equal(&read.recipe, &recipe));
+        assert_memory_equal(read.uses, plan.uses, sizeof plan.uses);
+        free(text);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        sandboxed_test(resuming_gives_the_bits_of_an_unbroken_run),
+        sandboxed_test(a_resumed_run_seeds_a_late_history_as_the_unbroken_one_does),
+        sandboxed_test(loading_rolls_a_live_context_back),
+        sandboxed_test(a_missing_recipe_or_layer_warns),
+        sandboxed_test(a_refused_file_changes_nothing),
+        cmocka_unit_test(a_plan_survives_json),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

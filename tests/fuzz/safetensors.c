@@ -1,0 +1,97 @@
+/* Fuzzes the safetensors reader and, behind it, the loading of checkpoints and plans. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fp8scope/fp8scope.h>
+
+#include "core/plan_json.h"
+#include "core/safetensors.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition) {
+    if (!condition)
+        abort();
+}
+
+static void put(int descriptor, const void *bytes, size_t size) {
+    require(write(descriptor, bytes, size) == (ssize_t)size);
+}
+
+/* Nearly every edit of a header would break the length before it. So an input that starts with a
+ * brace is a header, a NUL and a body, and gets its length here. Any other is the file itself. */
+static void write_input(int descriptor, const uint8_t *data, size_t size) {
+    uint64_t length = size > 0 && data[0] == '{' ? strnlen((const char *)data, size) : 0;
+    if (length > 0) {
+        put(descriptor, &length, sizeof length);
+        put(descriptor, data, length);
+        length += length < size;
+    }
+    put(descriptor, data + length, size - length);
+}
+
+static void read_everything(struct safetensors *file) {
+    const struct stored_tensor *tensor;
+    for (size_t i = 0; (tensor = safetensors_at(file, i)); i++) {
+        const void *aligned;
+        require(safetensors_find(file, tensor->name) == tensor);
+        require(safetensors_aligned(file, tensor, &aligned) == F8S_OK);
+        require(memcmp(aligned, tensor->data, stored_size(tensor)) == 0);
+    }
+    for (const char *key = NULL; (key = safetensors_next_key(file, key));) {
+        struct plan plan;
+        plan_from_json(safetensors_metadata(file, key), &plan);
+    }
+}
+
+static void ignore_warning(void *user, const char *message) {
+    (void)user;
+    (void)message;
+}
+
+/* Whatever state was accepted must be fit to run on. */
+static void run_step(f8s_context *context, f8s_linear *linear) {
+    float values[4] = {1, -2, 3, 0}, result[4];
+    f8s_tensor operand = f8s_tensor_dense(F8S_FP32, values, 2, 2);
+    f8s_tensor output = f8s_tensor_dense(F8S_FP32, result, 2, 2);
+    f8s_forward_args forward = {
+        .size = sizeof forward, .input = &operand, .weight = &operand, .output = &output};
+    require(f8s_linear_forward(linear, &forward) == F8S_OK && f8s_step(context) == F8S_OK);
+}
+
+static void load_checkpoint(const char *path) {
+    f8s_options options = {.size = sizeof options,
+                           .flags = F8S_IGNORE_ENVIRONMENT,
+                           .recipe = "delayed",
+                           .device = "cpu:reference",
+                           .log = ignore_warning};
+    f8s_linear_options shape = {.size = sizeof shape, .in_features = 2, .out_features = 2};
+    f8s_context *context;
+    f8s_linear *linear;
+    require(f8s_open(&options, &context) == F8S_OK);
+    require(f8s_linear_create(context, "a", &shape, &linear) == F8S_OK);
+    if (f8s_load_state(context, path) == F8S_OK)
+        run_step(context, linear);
+    else
+        require(f8s_get_step(context) == 0);
+    f8s_close(context);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    int descriptor = memfd_create("input", 0);
+    require(descriptor >= 0);
+    write_input(descriptor, data, size);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+
+    struct safetensors *file;
+    if (safetensors_open(path, &file) == F8S_OK) {
+        read_everything(file);
+        safetensors_close(file);
+        load_checkpoint(path);
+    }
+    close(descriptor);
+    return 0;
+}
