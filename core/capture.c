@@ -1,0 +1,216 @@
+#include "core/capture.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/context.h"
+#include "core/safetensors_writer.h"
+#include "core/text.h"
+
+static const char version_key[] = "fp8scope.capture";
+static const char fake_prefix[] = "fake ";
+
+enum { DELAYED_HEAD = 2 }; /* the amax and the basis */
+
+struct key {
+    char text[48];
+};
+
+static struct key scheme_key(const char *table, f8s_role role, f8s_orientation orientation) {
+    struct key key;
+    snprintf(key.text, sizeof key.text, "%s.%s.%s", table, role_name(role),
+             orientation_name(orientation));
+    return key;
+}
+
+static struct key delayed_key(f8s_role role) {
+    struct key key;
+    snprintf(key.text, sizeof key.text, "%s.delayed", role_name(role));
+    return key;
+}
+
+static f8s_status write_integer(struct safetensors_writer *writer, const char *key, int64_t value) {
+    char text[NUMBER_TEXT_SIZE];
+    snprintf(text, sizeof text, "%" PRId64, value);
+    return safetensors_set_metadata(writer, key, text);
+}
+
+static f8s_status write_use(struct safetensors_writer *writer, struct key key, struct use use) {
+    char text[sizeof fake_prefix + SCHEME_TEXT_SIZE];
+    snprintf(text, sizeof text, "%s%s", use.fake ? fake_prefix : "",
+             scheme_format(&use.scheme).text);
+    return safetensors_set_metadata(writer, key.text, text);
+}
+
+static f8s_status write_plan(struct safetensors_writer *writer, const struct plan *plan) {
+    TRY(safetensors_set_metadata(writer, "recipe", plan->recipe.name));
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        for (int way = 0; way < ORIENTATION_COUNT; way++) {
+            TRY(write_use(writer, scheme_key("plan", role, way), plan->uses[role][way]));
+            if (!role_is_result(role))
+                TRY(write_use(writer, scheme_key("recipe", role, way),
+                              (struct use){.scheme = plan->recipe.schemes[role][way]}));
+        }
+    }
+    return F8S_OK;
+}
+
+static f8s_status write_matrix(struct safetensors_writer *writer, const char *name,
+                               const struct matrix *matrix) {
+    if (!matrix)
+        return F8S_OK;
+    struct stored_tensor tensor = {
+        name, (enum stored_type)matrix->dtype, 2, {matrix->rows, matrix->cols}, matrix->data};
+    return safetensors_add(writer, &tensor);
+}
+
+static f8s_status declare_history(struct safetensors_writer *writer, const struct layer *layer,
+                                  f8s_role role) {
+    struct key name = delayed_key(role);
+    int64_t length = DELAYED_HEAD + layer->casters[role].history.entry.length;
+    return safetensors_add(writer,
+                           &(struct stored_tensor){name.text, STORED_F32, 1, {length}, NULL});
+}
+
+static f8s_status write_history(struct safetensors_writer *writer, struct layer *layer,
+                                f8s_role role) {
+    struct history_values values;
+    TRY(history_export(layer->context, &layer->casters[role].history, &values));
+    struct key name = delayed_key(role);
+    float head[DELAYED_HEAD] = {values.amax, values.basis};
+    f8s_status status = safetensors_write(writer, name.text, head, sizeof head);
+    if (status == F8S_OK)
+        status = safetensors_write(writer, name.text, values.amaxes,
+                                   (size_t)values.length * sizeof(float));
+    free(values.amaxes);
+    return status;
+}
+
+static f8s_status write_contents(struct safetensors_writer *writer, struct layer *layer,
+                                 const struct layer_pass *pass, const char *reason) {
+    TRY(write_integer(writer, version_key, CAPTURE_VERSION));
+    TRY(safetensors_set_metadata(writer, "layer", layer->name));
+    TRY(safetensors_set_metadata(writer, "reason", reason));
+    TRY(write_integer(writer, "step", layer->context->step));
+    TRY(write_integer(writer, "micro_batch", pass->micro_batch));
+    TRY(write_integer(writer, "seed", (int64_t)layer->context->seed));
+    TRY(write_plan(writer, pass->plan));
+    for (int role = 0; role < OPERAND_ROLE_COUNT; role++)
+        TRY(write_matrix(writer, role_name(role), pass->tensors[role]));
+    TRY(write_matrix(writer, "bias", pass->bias));
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (layer->casters[role].history.entry.state)
+            TRY(declare_history(writer, layer, role));
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (layer->casters[role].history.entry.state)
+            TRY(write_history(writer, layer, role));
+    return F8S_OK;
+}
+
+f8s_status capture_write(const char *path, struct layer *layer, const struct layer_pass *pass,
+                         const char *reason) {
+    struct safetensors_writer *writer;
+    TRY(safetensors_create(path, &writer));
+    return safetensors_finish(writer, write_contents(writer, layer, pass, reason));
+}
+
+bool is_capture(const struct safetensors *file) {
+    return safetensors_metadata(file, version_key) != NULL;
+}
+
+static f8s_status refuse_damaged(const struct safetensors *file, const char *key) {
+    return FAIL(F8S_ERROR_FORMAT, "%s: the capture's `%s` is missing or damaged",
+                safetensors_path(file), key);
+}
+
+static f8s_status read_text(const struct safetensors *file, const char *key, const char **text) {
+    *text = safetensors_metadata(file, key);
+    return *text ? F8S_OK : refuse_damaged(file, key);
+}
+
+static f8s_status read_integer(const struct safetensors *file, const char *key, int64_t least,
+                               int64_t most, int64_t *value) {
+    const char *text = safetensors_metadata(file, key);
+    bool is_valid = text && text_to_integer(text, value) && *value >= least && *value <= most;
+    return is_valid ? F8S_OK : refuse_damaged(file, key);
+}
+
+static f8s_status read_use(const struct safetensors *file, struct key key, struct use *use) {
+    const char *text;
+    TRY(read_text(file, key.text, &text));
+    const char *faked = text_after(text, fake_prefix);
+    use->fake = faked != NULL;
+    if (scheme_parse(faked ? faked : text, &use->scheme) != F8S_OK)
+        return refuse_damaged(file, key.text);
+    return F8S_OK;
+}
+
+static f8s_status read_plan(const struct safetensors *file, struct plan *plan) {
+    const char *name;
+    TRY(read_text(file, "recipe", &name));
+    snprintf(plan->recipe.name, sizeof plan->recipe.name, "%s", name);
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        for (int way = 0; way < ORIENTATION_COUNT; way++) {
+            TRY(read_use(file, scheme_key("plan", role, way), &plan->uses[role][way]));
+            if (role_is_result(role))
+                continue;
+            struct use unedited;
+            TRY(read_use(file, scheme_key("recipe", role, way), &unedited));
+            plan->recipe.schemes[role][way] = unedited.scheme;
+        }
+    }
+    plan_settle(plan);
+    return F8S_OK;
+}
+
+f8s_status capture_read(const struct safetensors *file, struct capture *capture) {
+    memset(capture, 0, sizeof *capture);
+    int64_t version = 0, micro_batch = 0, seed = 0;
+    TRY(read_integer(file, version_key, 1, INT64_MAX, &version));
+    if (version > CAPTURE_VERSION)
+        return FAIL(F8S_ERROR_FORMAT,
+                    "%s is a capture of format %" PRId64 ", and this release reads up to %d; "
+                    "use a newer fp8scope",
+                    safetensors_path(file), version, CAPTURE_VERSION);
+    TRY(read_text(file, "layer", &capture->layer));
+    TRY(read_text(file, "reason", &capture->reason));
+    TRY(read_integer(file, "step", 0, INT64_MAX - 1, &capture->step));
+    TRY(read_integer(file, "micro_batch", 0, INT32_MAX, &micro_batch));
+    TRY(read_integer(file, "seed", INT64_MIN, INT64_MAX, &seed));
+    capture->micro_batch = (uint32_t)micro_batch;
+    capture->seed = (uint64_t)seed;
+    return read_plan(file, &capture->plan);
+}
+
+static f8s_status restore_history(struct safetensors *file, struct layer *layer, f8s_role role) {
+    struct key name = delayed_key(role);
+    if (!safetensors_find(file, name.text))
+        return F8S_OK;
+    struct matrix state;
+    TRY(safetensors_matrix(file, name.text, &state));
+    if (state.dtype != F8S_FP32 || state.rows != 1 || state.cols <= DELAYED_HEAD ||
+        state.cols > INT32_MAX)
+        return refuse_damaged(file, name.text);
+    float *numbers = state.data;
+    struct history_values values = {.amax = numbers[0],
+                                    .basis = numbers[1],
+                                    .length = (int32_t)(state.cols - DELAYED_HEAD),
+                                    .amaxes = numbers + DELAYED_HEAD};
+    return history_import(layer->context, &layer->casters[role].history, &values);
+}
+
+f8s_status capture_restore(struct safetensors *file, const struct capture *capture,
+                           struct layer *layer, bool same_plan) {
+    layer->context->seed = capture->seed;
+    TRY(f8s_set_step(layer->context, capture->step));
+    for (int role = 0; role < ROLE_COUNT; role++)
+        TRY(restore_history(file, layer, role));
+    layer->forwards = layer->backwards = capture->micro_batch;
+    if (same_plan) {
+        uint32_t keep_originals = layer->plan.keep_originals;
+        layer->plan = capture->plan;
+        layer->plan.keep_originals = keep_originals;
+        layer->plan_version++;
+    }
+    return F8S_OK;
+}
