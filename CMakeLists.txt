@@ -29,6 +29,7 @@ set_target_properties(fp8scope PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
 add_subdirectory(viewer)
+include(cmake/Install.cmake)
 if(FP8SCOPE_EXAMPLES)
     add_subdirectory(examples)
 endif()

@@ -15,7 +15,7 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 # Codes and scales are the same on every machine only if no compiler fuses a multiply and an add.
-set(c_flags -ffp-contract=off -fno-math-errno -fno-semantic-interposition
+set(c_flags -fno-fast-math -ffp-contract=off -fno-math-errno -fno-semantic-interposition
     -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
     -Wfloat-conversion -Wformat=2 -Wno-format-nonliteral)
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.22)
+project(client C)
+include(FetchContent)
+FetchContent_Declare(fp8scope GIT_REPOSITORY ${URL} GIT_TAG ${COMMIT})
+FetchContent_MakeAvailable(fp8scope)
+add_executable(client ../minimal.c)
+target_link_libraries(client PRIVATE fp8scope::fp8scope)
