@@ -18,6 +18,8 @@ struct safetensors {
     ARRAY(void *) aligned_copies;
 };
 
+enum { COPY_PIECE = 8 << 20 };
+
 #define MALFORMED(...) FAIL(F8S_ERROR_FORMAT, __VA_ARGS__)
 
 static f8s_status parse_type(const char *text, struct stored_tensor *tensor) {
@@ -205,12 +207,17 @@ f8s_status safetensors_aligned(struct safetensors *file, const struct stored_ten
         return F8S_OK;
 
     TRY(ARRAY_RESERVE(&file->aligned_copies, 1));
-    void *copy = malloc(size);
+    char *copy = malloc(size);
     if (!copy)
         return FAIL_MEMORY();
     file->aligned_copies.items[file->aligned_copies.count++] = copy;
-    *data = memcpy(copy, tensor->data, size);
-    mapped_file_evict(&file->map); /* so that the tensor is not in memory twice */
+    /* In pieces, so that the tensor is never in memory twice. */
+    for (size_t done = 0; done < size; done += COPY_PIECE) {
+        memcpy(copy + done, (const char *)tensor->data + done,
+               size - done < COPY_PIECE ? size - done : COPY_PIECE);
+        mapped_file_evict(&file->map);
+    }
+    *data = copy;
     return F8S_OK;
 }
 

@@ -1,84 +1,49 @@
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include <fp8scope/fp8scope.h>
-
+#include "core/context.h"
 #include "core/plan_json.h"
 #include "tests/support/check.h"
+#include "tests/support/rig.h"
 #include "tests/support/samples.h"
 #include "tests/support/sandbox.h"
 #include "tests/support/stored.h"
 
-enum { SIDE = 16, COUNT = SIDE * SIDE };
+enum { SIDE = 16 };
 
-struct trainer {
-    f8s_context *context;
-    f8s_linear *linear;
-    char warnings[2048];
-    float results[3][COUNT];
-};
-
-static void keep_warning(void *user, const char *message) {
-    struct trainer *trainer = user;
-    size_t used = strlen(trainer->warnings);
-    snprintf(trainer->warnings + used, sizeof trainer->warnings - used, "%s\n", message);
-}
-
-static void start(struct trainer *trainer, const char *recipe, uint64_t seed, const char *layer) {
-    *trainer = (struct trainer){0};
-    f8s_options options = {.size = sizeof options,
-                           .recipe = recipe,
-                           .seed = seed,
-                           .log = keep_warning,
-                           .log_user = trainer};
-    f8s_linear_options shape = {.size = sizeof shape, .in_features = SIDE, .out_features = SIDE};
-    assert_ok(f8s_open(&options, &trainer->context));
-    assert_ok(f8s_linear_create(trainer->context, layer, &shape, &trainer->linear));
+static struct rig start(const char *recipe, const char *layer) {
+    return rig_create(open_context(recipe), layer, SIDE, SIDE, SIDE);
 }
 
 /* The tensors depend on the step alone. They shrink, so that old amaxes decide the scales. */
-static void train(struct trainer *trainer, int steps) {
+static void train(struct rig *rig, int steps) {
     for (int i = 0; i < steps; i++) {
-        uint64_t step = (uint64_t)f8s_get_step(trainer->context), random = step;
-        float operands[3][COUNT];
-        f8s_tensor in[3], out[3];
-        for (int t = 0; t < 3; t++) {
-            for (int j = 0; j < COUNT; j++)
+        uint64_t step = (uint64_t)f8s_get_step(rig->context), random = step;
+        float *operands[] = {rig->input.data, rig->weight.data, rig->grad_output.data};
+        for (size_t t = 0; t < COUNT_OF(operands); t++)
+            for (int j = 0; j < SIDE * SIDE; j++)
                 operands[t][j] = sample_gaussian(&random) / (float)(1 + step);
-            in[t] = f8s_tensor_dense(F8S_FP32, operands[t], SIDE, SIDE);
-            out[t] = f8s_tensor_dense(F8S_FP32, trainer->results[t], SIDE, SIDE);
-        }
-        _Alignas(16) char saved[16384];
-        f8s_forward_args forward = {.size = sizeof forward,
-                                    .input = &in[0],
-                                    .weight = &in[1],
-                                    .output = &out[0],
-                                    .saved = saved,
-                                    .saved_size = sizeof saved};
-        f8s_backward_args backward = {.size = sizeof backward,
-                                      .grad_output = &in[2],
-                                      .grad_input = &out[1],
-                                      .grad_weight = &out[2],
-                                      .saved = saved,
-                                      .saved_size = sizeof saved};
-        assert_ok(f8s_linear_forward(trainer->linear, &forward));
-        assert_ok(f8s_linear_backward(trainer->linear, &backward));
-        assert_ok(f8s_step(trainer->context));
+        rig_forward(rig, 0);
+        rig_backward(rig, 0);
+        assert_ok(f8s_step(rig->context));
     }
 }
 
-static void assert_same_steps(struct trainer *a, struct trainer *b, int steps) {
+static void assert_same_steps(struct rig *a, struct rig *b, int steps) {
     for (int i = 0; i < steps; i++) {
         train(a, 1);
         train(b, 1);
-        assert_memory_equal(a->results, b->results, sizeof a->results);
+        assert_same_bits(&a->output, &b->output);
+        assert_same_bits(&a->grad_input, &b->grad_input);
+        assert_same_bits(&a->grad_weight, &b->grad_weight);
     }
 }
 
-static void stop(struct trainer *a, struct trainer *b) {
+static void stop(struct rig *a, struct rig *b) {
     assert_ok(f8s_close(a->context));
     assert_ok(f8s_close(b->context));
+    rig_free(a);
+    rig_free(b);
 }
 
 static void resuming_gives_the_bits_of_an_unbroken_run(void **state) {
@@ -90,24 +55,23 @@ static void resuming_gives_the_bits_of_an_unbroken_run(void **state) {
                                           "nvfp4",
                                           "block"};
     for (size_t i = 0; i < COUNT_OF(recipes); i++) {
-        struct trainer unbroken, resumed;
-        start(&unbroken, recipes[i], 7, "fc");
+        struct rig unbroken = start(recipes[i], "fc");
+        unbroken.context->seed = 7;
         train(&unbroken, 3);
         assert_ok(f8s_save_state(unbroken.context, "state"));
-        start(&resumed, "bf16", 8, "fc");
+        struct rig resumed = start("bf16", "fc");
         assert_ok(f8s_load_state(resumed.context, "state"));
         assert_int_equal(f8s_get_step(resumed.context), 3);
         assert_same_steps(&unbroken, &resumed, 3);
-        assert_string_equal(resumed.warnings, "");
+        assert_int_equal(warning_count(), 0);
         stop(&unbroken, &resumed);
     }
 }
 
 static void a_resumed_run_seeds_a_late_history_as_the_unbroken_one_does(void **state) {
     (void)state;
-    struct trainer unbroken, resumed;
-    start(&unbroken, "current", 0, "fc");
-    start(&resumed, "current", 0, "fc");
+    struct rig unbroken = start("current", "fc");
+    struct rig resumed = start("current", "fc");
     train(&unbroken, 2);
     assert_ok(f8s_save_state(unbroken.context, "state"));
     assert_ok(f8s_load_state(resumed.context, "state"));
@@ -121,9 +85,8 @@ static void a_resumed_run_seeds_a_late_history_as_the_unbroken_one_does(void **s
 static void loading_rolls_a_live_context_back(void **state) {
     (void)state;
     for (int saved_at = 0; saved_at <= 2; saved_at += 2) {
-        struct trainer straight, rolled;
-        start(&straight, "delayed+history=3", 0, "fc");
-        start(&rolled, "delayed+history=3", 0, "fc");
+        struct rig straight = start("delayed+history=3", "fc");
+        struct rig rolled = start("delayed+history=3", "fc");
         assert_same_steps(&straight, &rolled, saved_at);
         assert_ok(f8s_save_state(rolled.context, "state"));
         train(&rolled, 4);
@@ -151,15 +114,18 @@ static const float zeros[6];
 
 static void a_missing_recipe_or_layer_warns(void **state) {
     (void)state;
-    write_tensors("state", VERSION_1, STEP, SEED, FLAGS("gone"), AMAXES("gone"));
-    struct trainer loaded, seeded;
-    start(&loaded, "delayed", 0, "new");
+    struct rig loaded = start("delayed", "new");
+    write_tensors("state", VERSION_1, STEP, SEED, FLAGS("new"), AMAXES("new"));
     assert_ok(f8s_load_state(loaded.context, "state"));
-    assert_contains(loaded.warnings, "no recipe, so 'delayed' stays");
-    assert_contains(loaded.warnings, "no state for the layer 'new'");
-    assert_contains(loaded.warnings, "layers that do not exist (1 in all)");
+    assert_contains(last_warning(), "no recipe, so 'delayed' stays");
+    write_tensors("state", VERSION_1, STEP, SEED, FLAGS("new"), AMAXES("new"), FLAGS("gone"));
+    assert_ok(f8s_load_state(loaded.context, "state"));
+    assert_contains(last_warning(), "layers that do not exist (1 in all)");
+    write_tensors("state", VERSION_1, STEP, SEED);
+    assert_ok(f8s_load_state(loaded.context, "state"));
+    assert_contains(last_warning(), "no state for the layer 'new'");
 
-    start(&seeded, "delayed+seeded", 0, "new");
+    struct rig seeded = start("delayed+seeded", "new");
     assert_ok(f8s_set_step(seeded.context, 5));
     assert_same_steps(&loaded, &seeded, 2);
     stop(&loaded, &seeded);
@@ -167,9 +133,8 @@ static void a_missing_recipe_or_layer_warns(void **state) {
 
 static void a_refused_file_changes_nothing(void **state) {
     (void)state;
-    struct trainer untouched, refusing;
-    start(&untouched, "delayed", 0, "fc");
-    start(&refusing, "delayed", 0, "fc");
+    struct rig untouched = start("delayed", "fc");
+    struct rig refusing = start("delayed", "fc");
     assert_ok(f8s_save_state(refusing.context, "truncated"));
     assert_same_steps(&untouched, &refusing, 2);
 
@@ -201,7 +166,7 @@ static void a_refused_file_changes_nothing(void **state) {
     assert_refused(f8s_save_state(refusing.context, "no/folder"), F8S_ERROR_IO, "no/folder");
 
     assert_same_steps(&untouched, &refusing, 2);
-    assert_string_equal(refusing.warnings, "");
+    assert_int_equal(warning_count(), 0);
     stop(&untouched, &refusing);
 }
 

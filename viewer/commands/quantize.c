@@ -287,7 +287,7 @@ const struct command quantize_command = {
         "Writes each floating-point matrix as its codes, NAME, and their decode scales, "
         "NAME_scale_inv. With e4m3/128x128 that is the pair of DeepSeek-style checkpoints. All "
         "other "
-        "tensors and the metadata are copied.\n"
+        "tensors and the metadata are copied.\n\n"
         "A matrix that is already quantized is decoded first, so `--scheme bf16` expands an FP8 "
         "checkpoint. For a sharded one, give its index file or its folder; the output is one file.",
     .example = "fp8scope quantize model.safetensors --scheme e4m3/128x128 --keep '*embed*' -o "

@@ -180,7 +180,7 @@ const struct command replay_command = {
         "Runs one forward and backward for each file, as one step, on its tensors input [T,K], "
         "weight [N,K], grad_output [T,N] and, if it has one, bias [N]. The layer is called "
         "`layer`. "
-        "The FP8SCOPE variables apply, so a config can log or change any of it.\n"
+        "The FP8SCOPE variables apply, so a config can log or change any of it.\n\n"
         "The table compares the last step's results with those of FP32. With several recipes, the "
         "names in OUT start with the recipe's.",
     .example = "fp8scope replay layer.safetensors --recipe current,block,mxfp8",

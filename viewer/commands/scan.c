@@ -208,7 +208,7 @@ const struct command scan_command = {
     .description =
         "Casts each floating-point tensor under each scheme, with blocks along its last axis, and "
         "lists the lowest sqnr_db first. Tensors that hold NaN or Inf come before all others. One "
-        "that is already quantized is first decoded with its scales.\n"
+        "that is already quantized is first decoded with its scales.\n\n"
         "For a sharded checkpoint, give its index file or its folder. One tensor is in memory at a "
         "time.",
     .example = "fp8scope scan model.safetensors --scheme e4m3/tensor,e4m3/128x128 -n 10",
