@@ -47,6 +47,16 @@ struct gemm_job {
     bool fast_accumulation; /* allowed, where tensor cores have it */
 };
 
+/* A kernel or a copy that has run on a device with a queue. */
+struct activity {
+    const char *kind;         /* "kernel" or "copy" */
+    const char *name;         /* lasts for the call that is given it */
+    int64_t span;             /* the id of the innermost span that launched it */
+    int64_t stream;           /* the driver's number for it */
+    int64_t start_ns, end_ns; /* on CLOCK_REALTIME */
+};
+typedef void (*activity_sink)(void *user, const struct activity *activity);
+
 struct device;
 struct fetch; /* a read that is under way */
 
@@ -105,6 +115,14 @@ struct backend {
     /* MEASURE_ERROR of two FP32 matrices. A pair with a NaN or an Inf counts as one. */
     f8s_status (*compare)(struct device *device, const struct matrix *exact,
                           const struct matrix *approximation, const struct probe *probe);
+
+    /* Tracing; all NULL on the host. Spans nest, and any profiler sees them by their labels. Once
+     * trace_start has succeeded, what they launch is recorded too, until trace_collect waits for
+     * that work and hands it to `sink`. Call neither of those inside a span. */
+    void (*span_begin)(struct device *device, int64_t id, const char *label);
+    void (*span_end)(struct device *device);
+    f8s_status (*trace_start)(struct device *device);
+    f8s_status (*trace_collect)(struct device *device, activity_sink sink, void *user);
 };
 
 /* A back end's own state follows this in a larger struct. */
