@@ -2,7 +2,8 @@
  * memory; a writer thread commits whole steps. Every string is copied.
  *
  * A failure of the writer is returned once, by the next store_end_step, store_flush or store_close.
- * Training may go on after it. */
+ * Training may go on after it: steps are dropped until the file can be written again, and then an
+ * event of kind "gap" says which. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +17,8 @@ struct store;
 struct store_options {
     const char *path;
     const char *run; /* NULL makes up a name; a name that is there already gains an attempt */
-    int rank;        /* or STORE_WHOLE_JOB */
+    int rank;        /* or STORE_WHOLE_JOB; a rank writes NAME.rankN.db in place of NAME.db */
+    int rank_count;  /* of a job whose ranks write apart, if known: it shapes a made-up name */
     const char *config_text, *recipe, *device;
 };
 enum { STORE_WHOLE_JOB = -1 };
@@ -70,7 +72,8 @@ f8s_status store_span(struct store *store, const struct store_span *span);
 
 /* Hands the step's records to the writer; waits if its queue is full. A step that is not `complete`
  * is stored with an event of kind "partial", and keeps its records here, so that it can be handed
- * over again with more. */
+ * over again with more; with no records it is ignored. Going back to an earlier step starts a new
+ * attempt. */
 f8s_status store_end_step(struct store *store, int64_t step, bool complete);
 
 /* Waits until all that was handed over is committed. */

@@ -1,5 +1,5 @@
 # The command uses the library's internals, so it holds the parts itself.
-fp8scope_folder(viewer commands render diagnose)
+fp8scope_folder(viewer commands read render diagnose)
 target_link_libraries(fp8scope_viewer PUBLIC fp8scope_inspect)
 
 add_executable(fp8scope_command)

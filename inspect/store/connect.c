@@ -1,0 +1,190 @@
+/* Opens and closes a database: whose file it is, and which journal its file system allows. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "inspect/store/database.h"
+#include "inspect/store/schema.h"
+
+enum { READER_PATIENCE_MS = 30 * 1000, WRITER_PATIENCE_MS = 300 * 1000, RETRY_MS = 5 };
+
+static f8s_status check_identity(const char *path, int64_t application, int64_t version) {
+    if (application != APPLICATION_ID)
+        return FAIL(F8S_ERROR_FORMAT, "%s is not an fp8scope database, and was left as it is",
+                    path);
+    if (version > FORMAT_VERSION)
+        return FAIL(F8S_ERROR_FORMAT,
+                    "%s has format version %d, from a newer release; fp8scope %s knows version %d",
+                    path, (int)version, f8s_version(), FORMAT_VERSION);
+    return F8S_OK;
+}
+
+static int64_t big_endian_32(const unsigned char *bytes) {
+    return (int64_t)bytes[0] << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
+}
+
+/* Even a query may change a file, by recovering its journal, so look at the bytes first. They are
+ * read through SQLite's descriptor, as closing one of our own would drop this process's locks. */
+static f8s_status check_header(struct database *database) {
+    enum { VERSION_OFFSET = 60, APPLICATION_OFFSET = 68 };
+    unsigned char header[100] = {0};
+    sqlite3_file *file = NULL;
+    sqlite3_int64 size = 0;
+    sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_FILE_POINTER, &file);
+    if (file->pMethods->xFileSize(file, &size) == SQLITE_OK && size == 0)
+        return F8S_OK;
+    file->pMethods->xRead(file, header, sizeof header, 0);
+    return check_identity(database->path, big_endian_32(header + APPLICATION_OFFSET),
+                          big_endian_32(header + VERSION_OFFSET));
+}
+
+static void disconnect(struct database *database) {
+    sqlite3_stmt *statement;
+    while (database->connection && (statement = sqlite3_next_stmt(database->connection, NULL)))
+        sqlite3_finalize(statement);
+    sqlite3_close(database->connection);
+    database->connection = NULL;
+}
+
+static f8s_status open_connection(struct database *database, int flags, const char *query) {
+    disconnect(database);
+    char *uri = database_uri(database->path, query);
+    if (!uri)
+        return FAIL_MEMORY();
+    int code = sqlite3_open_v2(uri, &database->connection,
+                               flags | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL);
+    sqlite3_free(uri);
+    if (code != SQLITE_OK)
+        return database_fail(database);
+    sqlite3_busy_timeout(database->connection,
+                         database->is_writer ? WRITER_PATIENCE_MS : READER_PATIENCE_MS);
+    /* People pass databases around: a file's own views and triggers get no special powers. */
+    sqlite3_db_config(database->connection, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, NULL);
+    return check_header(database);
+}
+
+/* The header may be stale while the write-ahead log holds a newer one. */
+static f8s_status check_contents(struct database *database, bool *is_empty) {
+    int64_t table_count, application, version;
+    TRY(database_run(database, "SELECT count(*) FROM sqlite_master", NULL, 0, &table_count));
+    TRY(database_run(database, "PRAGMA application_id", NULL, 0, &application));
+    TRY(database_run(database, "PRAGMA user_version", NULL, 0, &version));
+    *is_empty = table_count == 0;
+    return *is_empty ? F8S_OK : check_identity(database->path, application, version);
+}
+
+/* A write-ahead log needs shared memory, which hosts that share a file system do not have. */
+static bool is_on_network(const char *path) {
+    static const uint32_t network_types[] = {
+        0x6969,     /* NFS, and so VAST and EFS */
+        0x0BD00BD0, /* Lustre */
+        0x47504653, /* GPFS */
+        0x19830326, /* BeeGFS */
+        0x00C36400, /* Ceph */
+        0x18031977, /* WekaFS */
+        0xAAD7AAEA, /* PanFS */
+        0xFF534D42, /* CIFS */
+        0xFE534D42, /* SMB2 */
+        0x01021997, /* 9P */
+        0x65735546, /* FUSE, which is how object stores are mounted */
+    };
+    struct statfs info;
+    if (statfs(path, &info) != 0)
+        return false;
+    for (size_t i = 0; i < sizeof network_types / sizeof *network_types; i++)
+        if ((uint32_t)info.f_type == network_types[i])
+            return true;
+    return false;
+}
+
+/* SQLite does not wait for other connections when it changes the journal. */
+static f8s_status choose_journal(struct database *database) {
+    const char *pragmas = is_on_network(database->path)
+                              ? "PRAGMA journal_mode = DELETE"
+                              : "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                                "PRAGMA wal_autocheckpoint = 8192";
+    for (int waited = 0;; waited += RETRY_MS) {
+        int code = sqlite3_exec(database->connection, pragmas, NULL, NULL, NULL);
+        if (code != SQLITE_BUSY || waited >= READER_PATIENCE_MS)
+            return code == SQLITE_OK ? F8S_OK : database_fail(database);
+        sqlite3_sleep(RETRY_MS);
+    }
+}
+
+static f8s_status start_writing(struct database *database) {
+    bool is_empty;
+    TRY(open_connection(database, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, ""));
+    /* The schema goes in before the journal changes, so that the header says whose file it is. */
+    TRY(database_execute(database, "PRAGMA cache_size = -65536; BEGIN IMMEDIATE"));
+    TRY(check_contents(database, &is_empty));
+    if (is_empty)
+        TRY(schema_create(database));
+    TRY(database_execute(database, "COMMIT"));
+    return choose_journal(database);
+}
+
+static bool has_write_ahead_log(const struct database *database) {
+    return access(sqlite3_filename_wal(sqlite3_db_filename(database->connection, "main")), F_OK) ==
+           0;
+}
+
+/* A plain reader can fail on what a killed writer left behind. */
+static f8s_status reconnect_after_crash(struct database *database) {
+    int code = sqlite3_extended_errcode(database->connection);
+    if (code == SQLITE_READONLY_ROLLBACK) {
+        TRY(open_connection(database, SQLITE_OPEN_READWRITE, ""));
+        TRY(database_execute(database, "PRAGMA schema_version")); /* undoes the torn commit */
+        return open_connection(database, SQLITE_OPEN_READONLY, "");
+    }
+    if ((code & 0xFF) != SQLITE_CANTOPEN && (code & 0xFF) != SQLITE_READONLY)
+        return database_fail(database);
+    /* The log's index is missing, so nobody is writing, and the folder does not let us make one. */
+    if (!has_write_ahead_log(database))
+        return open_connection(database, SQLITE_OPEN_READONLY, "immutable=1");
+    TRY(open_connection(database, SQLITE_OPEN_READONLY, "vfs=unix-none"));
+    return database_execute(database, "PRAGMA locking_mode = EXCLUSIVE");
+}
+
+static f8s_status start_reading(struct database *database) {
+    bool is_empty;
+    TRY(open_connection(database, SQLITE_OPEN_READONLY, ""));
+    if (database_execute(database, "PRAGMA schema_version") != F8S_OK)
+        TRY(reconnect_after_crash(database));
+    TRY(check_contents(database, &is_empty));
+    return is_empty ? FAIL(F8S_ERROR_FORMAT, "%s is empty", database->path) : F8S_OK;
+}
+
+static f8s_status open_database(struct database *database, const char *path, bool is_writer) {
+    *database = (struct database){.path = strdup(path), .is_writer = is_writer};
+    if (!database->path)
+        return FAIL_MEMORY();
+    f8s_status status = is_writer ? start_writing(database) : start_reading(database);
+    if (status != F8S_OK) {
+        disconnect(database);
+        database_close(database);
+    }
+    return status;
+}
+
+f8s_status database_open_writer(struct database *database, const char *path) {
+    return open_database(database, path, true);
+}
+
+f8s_status database_open_reader(struct database *database, const char *path) {
+    return open_database(database, path, false);
+}
+
+void database_close(struct database *database) {
+    /* The last to leave makes it one plain file, which any client can read from any folder. With
+     * others still connected this fails, and does no harm. */
+    if (database->connection && database->is_writer) {
+        sqlite3_busy_timeout(database->connection, 0);
+        sqlite3_exec(database->connection, "PRAGMA journal_mode = DELETE", NULL, NULL, NULL);
+    }
+    disconnect(database);
+    free(database->path);
+    database->path = NULL;
+}

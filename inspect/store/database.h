@@ -1,0 +1,85 @@
+/* A connection to one database file, for the store and the viewer alike. One thread uses it at a
+ * time. A file of another program's, or from a newer release, is refused and left untouched. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <sqlite3.h>
+
+#include <fp8scope/status.h>
+
+struct database {
+    sqlite3 *connection;
+    char *path;
+    bool is_writer;
+};
+
+/* Each leaves the database closed if it fails. Only a writer creates a missing file. */
+f8s_status database_open_writer(struct database *database, const char *path);
+f8s_status database_open_reader(struct database *database, const char *path);
+void database_close(struct database *database);
+
+/* Fails with the connection's last error, in words that name the file and the cause. */
+f8s_status database_fail(const struct database *database);
+
+f8s_status database_execute(struct database *database, const char *script);
+/* The same, and frees the script. */
+f8s_status database_execute_built(struct database *database, sqlite3_str *script);
+
+/* A statement, which the connection compiles once and keeps. */
+f8s_status database_statement(struct database *database, const char *sql, sqlite3_stmt **statement);
+
+struct parameter {
+    bool is_integer;
+    int64_t integer;
+    const char *text; /* NULL binds NULL; it is not copied */
+};
+#define INTEGER(value) ((struct parameter){.is_integer = true, .integer = (int64_t)(value)})
+#define TEXT(value) ((struct parameter){.text = (value)})
+#define PARAMETERS(...)                \
+    (struct parameter[]){__VA_ARGS__}, \
+        sizeof((struct parameter[]){__VA_ARGS__}) / sizeof(struct parameter)
+
+/* The result of a query. A failure ends the loop, and rows_end reports it.
+ *
+ *     struct rows rows = database_query(database, "SELECT ... ?", PARAMETERS(TEXT(run)));
+ *     while (rows_next(&rows))
+ *         rows.status = use(rows_text(&rows, 0));
+ *     return rows_end(&rows); */
+struct rows {
+    struct database *database;
+    sqlite3_stmt *statement;
+    f8s_status status;
+};
+struct rows database_query(struct database *database, const char *sql,
+                           const struct parameter *parameters, size_t count);
+bool rows_next(struct rows *rows);
+f8s_status rows_end(struct rows *rows);
+
+/* NULL for NULL. It lasts until the next row. */
+static inline const char *rows_text(const struct rows *rows, int column) {
+    return (const char *)sqlite3_column_text(rows->statement, column);
+}
+
+static inline const char *rows_text_or_empty(const struct rows *rows, int column) {
+    const char *text = rows_text(rows, column);
+    return text ? text : "";
+}
+
+static inline int64_t rows_integer(const struct rows *rows, int column) {
+    return sqlite3_column_int64(rows->statement, column);
+}
+
+/* Runs a statement. `result`, unless it is NULL, gets the first column of the first row, or 0. */
+f8s_status database_run(struct database *database, const char *sql,
+                        const struct parameter *parameters, size_t count, int64_t *result);
+
+/* The file in which one rank keeps its part of the database at `path`: NAME.db gives
+ * NAME.rankN.db. The caller frees it. NULL if memory runs out. */
+char *database_rank_path(const char *path, int rank);
+
+/* A URI for a file, whatever its name holds, with `query` after the question mark. The caller
+ * passes it to sqlite3_free. NULL if memory runs out. */
+char *database_uri(const char *path, const char *query);
