@@ -97,3 +97,11 @@ void atomic_file_discard(struct atomic_file *file) {
         unlink(file->temporary);
     close_file(file);
 }
+
+f8s_status atomic_file_spare(const char *input, const char *output) {
+    struct stat a, b;
+    if (stat(input, &a) == 0 && stat(output, &b) == 0 && a.st_dev == b.st_dev &&
+        a.st_ino == b.st_ino)
+        return FAIL(F8S_ERROR_ARGUMENT, "%s is the input; choose another output", output);
+    return F8S_OK;
+}

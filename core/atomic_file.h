@@ -24,3 +24,6 @@ f8s_status atomic_file_commit(struct atomic_file *file);
 
 /* Closes the file, if it is open, and leaves the path as it was. */
 void atomic_file_discard(struct atomic_file *file);
+
+/* Fails if writing `output` would replace the file `input`, under whatever name. */
+f8s_status atomic_file_spare(const char *input, const char *output);

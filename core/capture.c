@@ -4,24 +4,17 @@
 #include <stdlib.h>
 
 #include "core/context.h"
-#include "core/safetensors_writer.h"
+#include "core/file_format.h"
+#include "core/plan_json.h"
 #include "core/text.h"
 
-static const char version_key[] = "fp8scope.capture";
-static const char fake_prefix[] = "fake ";
+static const struct file_format capture_format = {"capture", 1};
 
 enum { DELAYED_HEAD = 2 }; /* the amax and the basis */
 
 struct key {
     char text[48];
 };
-
-static struct key scheme_key(const char *table, f8s_role role, f8s_orientation orientation) {
-    struct key key;
-    snprintf(key.text, sizeof key.text, "%s.%s.%s", table, role_name(role),
-             orientation_name(orientation));
-    return key;
-}
 
 static struct key delayed_key(f8s_role role) {
     struct key key;
@@ -35,24 +28,12 @@ static f8s_status write_integer(struct safetensors_writer *writer, const char *k
     return safetensors_set_metadata(writer, key, text);
 }
 
-static f8s_status write_use(struct safetensors_writer *writer, struct key key, struct use use) {
-    char text[sizeof fake_prefix + SCHEME_TEXT_SIZE];
-    snprintf(text, sizeof text, "%s%s", use.fake ? fake_prefix : "",
-             scheme_format(&use.scheme).text);
-    return safetensors_set_metadata(writer, key.text, text);
-}
-
 static f8s_status write_plan(struct safetensors_writer *writer, const struct plan *plan) {
-    TRY(safetensors_set_metadata(writer, "recipe", plan->recipe.name));
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        for (int way = 0; way < ORIENTATION_COUNT; way++) {
-            TRY(write_use(writer, scheme_key("plan", role, way), plan->uses[role][way]));
-            if (!role_is_result(role))
-                TRY(write_use(writer, scheme_key("recipe", role, way),
-                              (struct use){.scheme = plan->recipe.schemes[role][way]}));
-        }
-    }
-    return F8S_OK;
+    char *text;
+    TRY(plan_to_json(plan, &text));
+    f8s_status status = safetensors_set_metadata(writer, "plan", text);
+    free(text);
+    return status;
 }
 
 static f8s_status write_matrix(struct safetensors_writer *writer, const char *name,
@@ -88,7 +69,7 @@ static f8s_status write_history(struct safetensors_writer *writer, struct layer 
 
 static f8s_status write_contents(struct safetensors_writer *writer, struct layer *layer,
                                  const struct layer_pass *pass, const char *reason) {
-    TRY(write_integer(writer, version_key, CAPTURE_VERSION));
+    TRY(file_format_mark(&capture_format, writer));
     TRY(safetensors_set_metadata(writer, "layer", layer->name));
     TRY(safetensors_set_metadata(writer, "reason", reason));
     TRY(write_integer(writer, "step", layer->context->step));
@@ -115,7 +96,7 @@ f8s_status capture_write(const char *path, struct layer *layer, const struct lay
 }
 
 bool is_capture(const struct safetensors *file) {
-    return safetensors_metadata(file, version_key) != NULL;
+    return file_format_is_marked(&capture_format, file);
 }
 
 static f8s_status refuse_damaged(const struct safetensors *file, const char *key) {
@@ -135,46 +116,21 @@ static f8s_status read_integer(const struct safetensors *file, const char *key, 
     return is_valid ? F8S_OK : refuse_damaged(file, key);
 }
 
-static f8s_status read_use(const struct safetensors *file, struct key key, struct use *use) {
-    const char *text;
-    TRY(read_text(file, key.text, &text));
-    const char *faked = text_after(text, fake_prefix);
-    use->fake = faked != NULL;
-    if (scheme_parse(faked ? faked : text, &use->scheme) != F8S_OK)
-        return refuse_damaged(file, key.text);
-    return F8S_OK;
-}
-
 static f8s_status read_plan(const struct safetensors *file, struct plan *plan) {
-    const char *name;
-    TRY(read_text(file, "recipe", &name));
-    snprintf(plan->recipe.name, sizeof plan->recipe.name, "%s", name);
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        for (int way = 0; way < ORIENTATION_COUNT; way++) {
-            TRY(read_use(file, scheme_key("plan", role, way), &plan->uses[role][way]));
-            if (role_is_result(role))
-                continue;
-            struct use unedited;
-            TRY(read_use(file, scheme_key("recipe", role, way), &unedited));
-            plan->recipe.schemes[role][way] = unedited.scheme;
-        }
-    }
-    plan_settle(plan);
-    return F8S_OK;
+    const char *text;
+    TRY(read_text(file, "plan", &text));
+    f8s_status status = plan_from_json(text, plan);
+    return status == F8S_OK ? status
+                            : FAIL(status, "%s: %s", safetensors_path(file), f8s_last_error());
 }
 
 f8s_status capture_read(const struct safetensors *file, struct capture *capture) {
     memset(capture, 0, sizeof *capture);
-    int64_t version = 0, micro_batch = 0, seed = 0;
-    TRY(read_integer(file, version_key, 1, INT64_MAX, &version));
-    if (version > CAPTURE_VERSION)
-        return FAIL(F8S_ERROR_FORMAT,
-                    "%s is a capture of format %" PRId64 ", and this release reads up to %d; "
-                    "use a newer fp8scope",
-                    safetensors_path(file), version, CAPTURE_VERSION);
+    int64_t micro_batch = 0, seed = 0;
+    TRY(file_format_check(&capture_format, file));
     TRY(read_text(file, "layer", &capture->layer));
     TRY(read_text(file, "reason", &capture->reason));
-    TRY(read_integer(file, "step", 0, INT64_MAX - 1, &capture->step));
+    TRY(read_integer(file, "step", 0, LAST_STEP, &capture->step));
     TRY(read_integer(file, "micro_batch", 0, INT32_MAX, &micro_batch));
     TRY(read_integer(file, "seed", INT64_MIN, INT64_MAX, &seed));
     capture->micro_batch = (uint32_t)micro_batch;
@@ -189,7 +145,7 @@ static f8s_status restore_history(struct safetensors *file, struct layer *layer,
     struct matrix state;
     TRY(safetensors_matrix(file, name.text, &state));
     if (state.dtype != F8S_FP32 || state.rows != 1 || state.cols <= DELAYED_HEAD ||
-        state.cols > INT32_MAX)
+        state.cols > DELAYED_HEAD + SCHEME_MAX_HISTORY)
         return refuse_damaged(file, name.text);
     float *numbers = state.data;
     struct history_values values = {.amax = numbers[0],
@@ -212,5 +168,8 @@ f8s_status capture_restore(struct safetensors *file, const struct capture *captu
         layer->plan.keep_originals = keep_originals;
         layer->plan_version++;
     }
+    /* Under another plan, a delayed scale that was not captured comes from the tensor itself. */
+    for (int role = 0; role < ROLE_COUNT; role++)
+        layer->casters[role].has_run |= !same_plan;
     return F8S_OK;
 }

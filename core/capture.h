@@ -1,16 +1,9 @@
-/* A capture: all that it takes to run one pass of a Linear again, as a safetensors file.
- *
- * Tensors: `input`, `weight`, and where the pass had them `bias` and `grad_output`, unquantized;
- * for each tensor with delayed state, `NAME.delayed`: its amax, its basis, then its history, oldest
- * first. Metadata: `fp8scope.capture` (the format's version), `layer`, `reason`, `step`,
- * `micro_batch`, `seed`, `recipe`, and the schemes `recipe.NAME.ORIENTATION` and
- * `plan.NAME.ORIENTATION`; a fake one of the plan's starts with "fake ". */
+/* A capture: all that it takes to run one pass of a Linear again, as a safetensors file, which
+ * docs/formats.md describes. */
 #pragma once
 
 #include "core/inspector.h"
 #include "core/safetensors.h"
-
-enum { CAPTURE_VERSION = 1 };
 
 /* Writes a pass that has just run, and whose matrices are on the host. It has input and weight. */
 f8s_status capture_write(const char *path, struct layer *layer, const struct layer_pass *pass,

@@ -21,12 +21,22 @@ static f8s_status check_shape(const struct replay_step *step, const char *name,
 f8s_status replay_step_open(struct replay_step *step, const char *path, int64_t micro_batches) {
     *step = (struct replay_step){.layer = "layer"};
     TRY(safetensors_open(path, &step->file));
+    step->is_capture = is_capture(step->file);
+    if (step->is_capture) {
+        TRY(capture_read(step->file, &step->capture));
+        step->layer = step->capture.layer;
+    }
     TRY(safetensors_matrix(step->file, "input", &step->input));
     TRY(safetensors_matrix(step->file, "weight", &step->weight));
-    TRY(safetensors_matrix(step->file, "grad_output", &step->grad_output));
     int64_t tokens = step->input.rows, outputs = step->weight.rows;
     TRY(check_shape(step, "weight", &step->weight, outputs, step->input.cols));
-    TRY(check_shape(step, "grad_output", &step->grad_output, tokens, outputs));
+    if (step->weight.cols == 0) /* which would also leave the other sides unbounded by the file */
+        return FAIL(F8S_ERROR_FORMAT, "%s: 'weight' has no columns", path);
+    step->has_backward = !step->is_capture || safetensors_find(step->file, "grad_output");
+    if (step->has_backward) {
+        TRY(safetensors_matrix(step->file, "grad_output", &step->grad_output));
+        TRY(check_shape(step, "grad_output", &step->grad_output, tokens, outputs));
+    }
     step->has_bias = safetensors_find(step->file, "bias") != NULL;
     if (step->has_bias) {
         TRY(safetensors_matrix(step->file, "bias", &step->bias));
@@ -55,7 +65,8 @@ static f8s_status allocate_results(const struct replay_step *step, struct result
     int64_t tokens = step->input.rows, inputs = step->weight.cols, outputs = step->weight.rows;
     const int64_t shapes[RESULT_COUNT][2] = {
         {tokens, outputs}, {tokens, inputs}, {outputs, inputs}, {1, outputs}};
-    for (int i = 0; i < RESULT_COUNT; i++) {
+    results->count = step->has_backward ? RESULT_COUNT : 1;
+    for (int i = 0; i < results->count; i++) {
         int64_t rows = shapes[i][0], cols = shapes[i][1];
         float *data = calloc((size_t)(rows * cols) + 1, sizeof *data);
         if (!data)
@@ -89,6 +100,25 @@ static f8s_tensor whole(const struct matrix *matrix) {
     return part_of(matrix, 0, 1);
 }
 
+static f8s_status run_backward(const struct replay_step *step, f8s_linear *linear,
+                               const f8s_forward_args *forward, int64_t index, int64_t count,
+                               const struct results *results) {
+    f8s_tensor grad_output = part_of(&step->grad_output, index, count);
+    f8s_tensor grad_input = part_of(&results->of[RESULT_GRAD_INPUT], index, count);
+    f8s_tensor grad_weight = whole(&results->of[RESULT_GRAD_WEIGHT]);
+    f8s_tensor grad_bias = whole(&results->of[RESULT_GRAD_BIAS]);
+    f8s_backward_args backward = {
+        .size = sizeof backward,
+        .flags = index > 0 ? F8S_ACCUMULATE_GRAD_WEIGHT | F8S_ACCUMULATE_GRAD_BIAS : 0,
+        .grad_output = &grad_output,
+        .grad_input = &grad_input,
+        .grad_weight = &grad_weight,
+        .grad_bias = &grad_bias,
+        .saved = forward->saved,
+        .saved_size = forward->saved_size};
+    return f8s_linear_backward(linear, &backward);
+}
+
 static f8s_status run_micro_batch(const struct replay_step *step, f8s_linear *linear, int64_t index,
                                   int64_t count, const struct results *results) {
     f8s_tensor input = part_of(&step->input, index, count);
@@ -106,30 +136,21 @@ static f8s_status run_micro_batch(const struct replay_step *step, f8s_linear *li
     if (!forward.saved)
         return FAIL_MEMORY();
 
-    f8s_tensor grad_output = part_of(&step->grad_output, index, count);
-    f8s_tensor grad_input = part_of(&results->of[RESULT_GRAD_INPUT], index, count);
-    f8s_tensor grad_weight = whole(&results->of[RESULT_GRAD_WEIGHT]);
-    f8s_tensor grad_bias = whole(&results->of[RESULT_GRAD_BIAS]);
-    f8s_backward_args backward = {
-        .size = sizeof backward,
-        .flags = index > 0 ? F8S_ACCUMULATE_GRAD_WEIGHT | F8S_ACCUMULATE_GRAD_BIAS : 0,
-        .grad_output = &grad_output,
-        .grad_input = &grad_input,
-        .grad_weight = &grad_weight,
-        .grad_bias = &grad_bias,
-        .saved = forward.saved,
-        .saved_size = forward.saved_size};
     f8s_status status = f8s_linear_forward(linear, &forward);
-    if (status == F8S_OK)
-        status = f8s_linear_backward(linear, &backward);
+    if (status == F8S_OK && step->has_backward)
+        status = run_backward(step, linear, &forward, index, count, results);
     free(forward.saved);
     return status;
 }
 
 f8s_status replay_step_run(const struct replay_step *step, f8s_context *context,
-                           int64_t micro_batches, struct results *results) {
+                           int64_t micro_batches, bool same_plan, struct results *results) {
     f8s_linear *linear;
+    if (step->is_capture && same_plan)
+        TRY(context_set_recipe(context, &step->capture.plan.recipe));
     TRY(fit_linear(step, context, &linear));
+    if (step->is_capture)
+        TRY(capture_restore(step->file, &step->capture, &linear->layer, same_plan));
     TRY(allocate_results(step, results));
     for (int64_t i = 0; i < micro_batches; i++)
         TRY(run_micro_batch(step, linear, i, micro_batches, results));

@@ -1,4 +1,4 @@
-/* Fuzzes the safetensors reader and, behind it, the loading of checkpoints and plans. */
+/* Fuzzes the safetensors reader and, behind it, the loading of checkpoints and captures. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -6,8 +6,8 @@
 
 #include <fp8scope/fp8scope.h>
 
-#include "core/plan_json.h"
-#include "core/safetensors.h"
+#include "core/capture.h"
+#include "core/linear.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -40,10 +40,8 @@ static void read_everything(struct safetensors *file) {
         require(safetensors_aligned(file, tensor, &aligned) == F8S_OK);
         require(memcmp(aligned, tensor->data, stored_size(tensor)) == 0);
     }
-    for (const char *key = NULL; (key = safetensors_next_key(file, key));) {
-        struct plan plan;
-        plan_from_json(safetensors_metadata(file, key), &plan);
-    }
+    for (const char *key = NULL; (key = safetensors_next_key(file, key));)
+        require(safetensors_metadata(file, key) != NULL);
 }
 
 static void ignore_warning(void *user, const char *message) {
@@ -61,7 +59,7 @@ static void run_step(f8s_context *context, f8s_linear *linear) {
     require(f8s_linear_forward(linear, &forward) == F8S_OK && f8s_step(context) == F8S_OK);
 }
 
-static void load_checkpoint(const char *path) {
+static void load_state(struct safetensors *file) {
     f8s_options options = {.size = sizeof options,
                            .flags = F8S_IGNORE_ENVIRONMENT,
                            .recipe = "delayed",
@@ -72,10 +70,14 @@ static void load_checkpoint(const char *path) {
     f8s_linear *linear;
     require(f8s_open(&options, &context) == F8S_OK);
     require(f8s_linear_create(context, "a", &shape, &linear) == F8S_OK);
-    if (f8s_load_state(context, path) == F8S_OK)
+    struct capture capture;
+    if (f8s_load_state(context, safetensors_path(file)) == F8S_OK)
         run_step(context, linear);
     else
         require(f8s_get_step(context) == 0);
+    if (capture_read(file, &capture) == F8S_OK &&
+        capture_restore(file, &capture, &linear->layer, true) == F8S_OK)
+        run_step(context, linear);
     f8s_close(context);
 }
 
@@ -89,8 +91,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct safetensors *file;
     if (safetensors_open(path, &file) == F8S_OK) {
         read_everything(file);
+        load_state(file);
         safetensors_close(file);
-        load_checkpoint(path);
     }
     close(descriptor);
     return 0;

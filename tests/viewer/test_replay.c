@@ -2,7 +2,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/capture.h"
+#include "core/context.h"
+#include "core/linear.h"
 #include "tests/support/check.h"
+#include "tests/support/rig.h"
 #include "tests/support/sandbox.h"
 #include "tests/support/stored.h"
 #include "tests/support/vectors.h"
@@ -127,7 +131,72 @@ static void a_bad_file_stops_everything(void **state) {
         assert_int_equal(outcome.status, 2);
         assert_contains(outcome.err, faults[i][2]);
     }
+    assert_contains(FP8SCOPE("replay", "good", "-o", "good").err, "is the input");
     assert_true(access("log.db", F_OK) != 0 && access("out", F_OK) != 0);
+}
+
+static struct matrix as_matrix(const f8s_tensor *tensor) {
+    return (struct matrix){tensor->data, F8S_FP32, tensor->rows, tensor->cols, tensor->cols};
+}
+
+/* Captures the second micro-batch of step 1, whose input has outgrown any delayed scale. */
+static struct rig capture_pass(const char *recipe, bool is_backward) {
+    struct rig rig = rig_create(open_context(recipe), "blocks.0.fc", 16, 32, 16);
+    rig.context->seed = 9;
+    for (int pass = 0; pass < 3; pass++) {
+        ((float *)rig.input.data)[0] = pass == 2 ? 50 : 1;
+        rig_forward(&rig, 0);
+        rig_backward(&rig, 0);
+        if (pass == 0)
+            assert_ok(f8s_step(rig.context));
+    }
+    struct layer *layer = &rig.linear->layer;
+    struct matrix input = as_matrix(&rig.input), weight = as_matrix(&rig.weight);
+    struct matrix grad_output = as_matrix(&rig.grad_output);
+    struct layer_pass pass = {.is_backward = is_backward,
+                              .micro_batch = 1,
+                              .plan = &layer->plan,
+                              .tensors = {&input, &weight, is_backward ? &grad_output : NULL}};
+    assert_ok(capture_write("capture", layer, &pass, "a test"));
+    assert_ok(f8s_close(rig.context));
+    return rig;
+}
+
+static void a_capture_repeats_its_scales_and_its_rounding(void **state) {
+    (void)state;
+    static const char *const recipes[] = {"delayed", "nvfp4"};
+    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
+        struct rig rig = capture_pass(recipes[i], true);
+        struct outcome outcome = FP8SCOPE("replay", "capture", "-o", "out");
+        assert_contains(outcome.err, "layer 'blocks.0.fc' at step 1");
+        struct safetensors *out = open_tensors("out");
+        assert_memory_equal(tensor_data(out, "output", "F32[16,16]"), rig.output.data, 1024);
+        assert_memory_equal(tensor_data(out, "grad_input", "F32[16,32]"), rig.grad_input.data,
+                            2048);
+        assert_memory_equal(tensor_data(out, "grad_weight", "F32[16,32]"), rig.grad_weight.data,
+                            2048);
+        safetensors_close(out);
+        rig_free(&rig);
+    }
+}
+
+static double sqnr_db_in(const char *csv, const char *row) {
+    assert_contains(csv, row);
+    return strtod(strstr(csv, row) + strlen(row), NULL);
+}
+
+static void recipes_are_compared_on_a_captured_forward(void **state) {
+    (void)state;
+    struct rig rig = capture_pass("delayed", false);
+    rig_free(&rig);
+    const char *csv =
+        FP8SCOPE("replay", "capture", "--recipe=captured,current", "--format=csv").out;
+    assert_true(sqnr_db_in(csv, "\ncaptured,output,") < 5); /* 50 is clipped to about 3 */
+    assert_true(sqnr_db_in(csv, "\ncurrent,output,") > 25);
+    assert_null(strstr(csv, "grad_"));
+
+    write_tensors("newer", METADATA("fp8scope.capture", "2"), INPUT, WEIGHT);
+    assert_contains(FP8SCOPE("replay", "newer").err, "capture of format version 2, newer");
 }
 
 int main(void) {
@@ -138,6 +207,8 @@ int main(void) {
         sandboxed_test(micro_batches_accumulate),
         sandboxed_test(the_variables_apply),
         sandboxed_test(a_bad_file_stops_everything),
+        sandboxed_test(a_capture_repeats_its_scales_and_its_rounding),
+        sandboxed_test(recipes_are_compared_on_a_captured_forward),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,8 +1,8 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
+#include "core/atomic_file.h"
 #include "core/safetensors_writer.h"
 #include "core/scheme_text.h"
 #include "core/statistics.h"
@@ -211,19 +211,10 @@ static f8s_status check_patterns(const struct conversion *conversion) {
     return F8S_OK;
 }
 
-static bool is_same_file(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
-/* A cast cannot be undone, so it must not replace the only original. */
 static f8s_status check_output(const struct conversion *conversion, const char *output) {
-    bool is_input = is_same_file(output, conversion->call->operands[0]);
     for (size_t i = 0; i < conversion->model.shards.count; i++)
-        is_input |= is_same_file(output, safetensors_path(conversion->model.shards.items[i]));
-    return is_input ? FAIL(F8S_ERROR_ARGUMENT, "%s is the input; choose another output", output)
-                    : F8S_OK;
+        TRY(atomic_file_spare(safetensors_path(conversion->model.shards.items[i]), output));
+    return atomic_file_spare(conversion->call->operands[0], output);
 }
 
 static f8s_status convert(struct conversion *conversion) {

@@ -1,14 +1,19 @@
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/atomic_file.h"
 #include "core/context.h"
 #include "core/safetensors_writer.h"
 #include "core/statistics.h"
 #include "viewer/command.h"
 #include "viewer/replay_step.h"
 
+/* In the place of a recipe, the plan that a capture holds. */
+static const char captured[] = "captured";
+
 /* All the files under one recipe. */
 struct trial {
-    const char *recipe; /* or NULL, for the default */
+    const char *recipe; /* or NULL, for a capture's own plan and otherwise the default */
     char name[RECIPE_NAME_SIZE];
     struct results results; /* of the last file */
 };
@@ -17,16 +22,31 @@ struct replay {
     const struct call *call;
     int64_t micro_batches;
     ARRAY(struct trial) trials;
-    struct results exact;
+    struct trial exact;
     f8s_context *exact_context; /* which also lends its device, to compare results */
 };
 
 static f8s_status run_file(const struct replay *replay, const char *path, f8s_context *context,
-                           struct results *results) {
+                           struct trial *trial) {
     struct replay_step step;
     f8s_status status = replay_step_open(&step, path, replay->micro_batches);
-    if (status == F8S_OK && context)
-        status = replay_step_run(&step, context, replay->micro_batches, results);
+    if (status == F8S_OK)
+        status =
+            replay_step_run(&step, context, replay->micro_batches, !trial->recipe, &trial->results);
+    const char *name = step.is_capture && !trial->recipe ? captured : context->recipe.name;
+    snprintf(trial->name, sizeof trial->name, "%s", name);
+    replay_step_close(&step);
+    return status;
+}
+
+static f8s_status preview_file(const struct replay *replay, const char *path) {
+    if (flag_given(replay->call, "output"))
+        TRY(atomic_file_spare(path, flag_text(replay->call, "output")));
+    struct replay_step step;
+    f8s_status status = replay_step_open(&step, path, replay->micro_batches);
+    if (status == F8S_OK && step.is_capture)
+        notice("%s is layer '%s' at step %" PRId64 " under %s: %s", path, step.layer,
+               step.capture.step, step.capture.plan.recipe.name, step.capture.reason);
     replay_step_close(&step);
     return status;
 }
@@ -34,10 +54,9 @@ static f8s_status run_file(const struct replay *replay, const char *path, f8s_co
 static f8s_status run_files(const struct replay *replay, f8s_context *context,
                             struct trial *trial) {
     for (char **path = replay->call->operands; *path; path++) {
-        TRY(run_file(replay, *path, context, &trial->results));
+        TRY(run_file(replay, *path, context, trial));
         TRY(f8s_step(context));
     }
-    memcpy(trial->name, context->recipe.name, sizeof trial->name);
     return F8S_OK;
 }
 
@@ -51,8 +70,9 @@ static f8s_status run_trial(const struct replay *replay, struct trial *trial) {
 }
 
 static f8s_status run_exact(struct replay *replay) {
+    replay->exact.recipe = "fp32";
     f8s_options options = {
-        .size = sizeof options, .flags = F8S_IGNORE_ENVIRONMENT, .recipe = "fp32"};
+        .size = sizeof options, .flags = F8S_IGNORE_ENVIRONMENT, .recipe = replay->exact.recipe};
     TRY(f8s_open(&options, &replay->exact_context));
     const char *last = replay->call->operands[replay->call->operand_count - 1];
     return run_file(replay, last, replay->exact_context, &replay->exact);
@@ -61,7 +81,7 @@ static f8s_status run_exact(struct replay *replay) {
 static f8s_status add_results(const struct replay *replay, struct safetensors_writer *writer) {
     for (size_t t = 0; t < replay->trials.count; t++) {
         const struct trial *trial = &replay->trials.items[t];
-        for (int i = 0; i < RESULT_COUNT; i++) {
+        for (int i = 0; i < trial->results.count; i++) {
             const struct matrix *result = &trial->results.of[i];
             char qualified[2 * RECIPE_NAME_SIZE];
             snprintf(qualified, sizeof qualified, "%s.%s", trial->name, result_names[i]);
@@ -91,8 +111,8 @@ static f8s_status print_row(const struct replay *replay, const struct trial *tri
                              .probe = {.parts = MEASURE_EXTREMES, .summary = &values}};
     struct probe compare = {.parts = MEASURE_ERROR, .summary = &error};
     TRY(DEVICE_CALL(replay->exact_context->device, cast, &count));
-    TRY(DEVICE_CALL(replay->exact_context->device, compare, &replay->exact.of[index], result,
-                    &compare));
+    TRY(DEVICE_CALL(replay->exact_context->device, compare, &replay->exact.results.of[index],
+                    result, &compare));
 
     table_text(table, trial->name);
     table_text(table, result_names[index]);
@@ -108,7 +128,7 @@ static f8s_status report(const struct replay *replay) {
     struct table table = table_begin(replay->call->format, columns, COUNT_OF(columns));
     struct first_failure first = {0};
     for (size_t t = 0; t < replay->trials.count; t++)
-        for (int i = RESULT_OUTPUT; i <= RESULT_GRAD_WEIGHT; i++)
+        for (int i = 0; i < replay->exact.results.count && i != RESULT_GRAD_BIAS; i++)
             first_failure_note(&first, print_row(replay, &replay->trials.items[t], i, &table));
     first_failure_note(&first, table_end(&table));
     return first_failure_status(&first);
@@ -119,13 +139,16 @@ static f8s_status prepare(struct replay *replay) {
     const char *text;
     for (size_t i = 0; (text = flag_item(replay->call, "recipe", i)); i++) {
         struct recipe recipe;
-        TRY(recipe_parse(text, &recipe));
+        if (text_equal(text, captured))
+            text = NULL;
+        else
+            TRY(recipe_parse(text, &recipe));
         TRY(ARRAY_PUSH(&replay->trials, (struct trial){.recipe = text}));
     }
     if (replay->trials.count == 0)
         TRY(ARRAY_PUSH(&replay->trials, (struct trial){0}));
     for (char **path = replay->call->operands; *path; path++)
-        TRY(run_file(replay, *path, NULL, NULL));
+        TRY(preview_file(replay, *path));
     return F8S_OK;
 }
 
@@ -149,40 +172,46 @@ static f8s_status run(struct call *call) {
     for (size_t t = 0; t < replay.trials.count; t++)
         results_release(&replay.trials.items[t].results);
     free(replay.trials.items);
-    results_release(&replay.exact);
+    results_release(&replay.exact.results);
     f8s_close(replay.exact_context);
     return status;
 }
 
 const struct command replay_command = {
     .name = "replay",
-    .summary = "run a Linear on saved tensors",
+    .summary = "run a Linear on saved tensors or a capture",
     .operands = "FILE.safetensors...",
     .min_operands = 1,
     .max_operands = ANY_NUMBER,
-    .flags = (const struct flag[]){{.name = "recipe",
-                                    .kind = FLAG_LIST,
-                                    .value = "A,B,...",
-                                    .help = "the recipes to compare (default: current)"},
-                                   {.name = "micro-batches",
-                                    .kind = FLAG_POSITIVE,
-                                    .value = "N",
-                                    .help = "cut the rows into N equal parts",
-                                    .fallback = "1"},
-                                   {.name = "output",
-                                    .kind = FLAG_TEXT,
-                                    .value = "OUT",
-                                    .help = "write the last step's results, as F32",
-                                    .letter = 'o'},
-                                   FORMAT_FLAG,
-                                   END_OF_FLAGS},
+    .flags =
+        (const struct flag[]){
+            {.name = "recipe",
+             .kind = FLAG_LIST,
+             .value = "A,B,...",
+             .help = "the recipes to compare (default: current, or a capture's plan)"},
+            {.name = "micro-batches",
+             .kind = FLAG_POSITIVE,
+             .value = "N",
+             .help = "cut the rows into N equal parts",
+             .fallback = "1"},
+            {.name = "output",
+             .kind = FLAG_TEXT,
+             .value = "OUT",
+             .help = "write the last step's results, as F32",
+             .letter = 'o'},
+            FORMAT_FLAG,
+            END_OF_FLAGS},
     .description =
         "Runs one forward and backward for each file, as one step, on its tensors input [T,K], "
         "weight [N,K], grad_output [T,N] and, if it has one, bias [N]. The layer is called "
         "`layer`. "
         "The FP8SCOPE variables apply, so a config can log or change any of it.\n\n"
+        "A capture runs under its own layer's name, step, scales and random state. It keeps its "
+        "own "
+        "schemes too, unless you name a recipe; in a list, `captured` stands for them.\n\n"
         "The table compares the last step's results with those of FP32. With several recipes, the "
         "names in OUT start with the recipe's.",
-    .example = "fp8scope replay layer.safetensors --recipe current,block,mxfp8",
+    .example = "fp8scope replay layer.safetensors --recipe current,block,mxfp8\n"
+               "fp8scope replay capture.safetensors --recipe captured,bf16",
     .run = run,
 };
