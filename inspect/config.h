@@ -5,6 +5,8 @@
 #include <fp8scope/feature.h>
 
 #include "core/plan.h"
+#include "core/statistics.h"
+#include "core/text.h"
 
 /* The features that a config may name: the built-in ones, the program's and its plug-ins'. */
 struct registry;
@@ -18,6 +20,7 @@ const f8s_feature *registry_at(const struct registry *registry, size_t index);
 
 /* By its name or its deprecated one, in either case; or NULL. */
 const f8s_feature *registry_find(const struct registry *registry, const char *name);
+void registry_offer_names(const struct registry *registry, struct nearest *nearest);
 
 /* A key that features take beside their parameters. Each table ends in a NULL name. */
 enum { COMMON_KEY_ALIASES = 2 };
@@ -27,6 +30,9 @@ struct common_key {
 };
 extern const struct common_key schedule_keys[], scheme_option_keys[];
 bool feature_takes_scheme_options(const f8s_feature *feature);
+
+/* What a parameter that lists statistics measures. */
+enum statistic_subject parameter_subject(const f8s_parameter *parameter);
 
 /* The text of the config called "default". */
 extern const char builtin_config[];

@@ -67,11 +67,14 @@ static f8s_status spell_blockwise(const struct pair *pair, char *name, size_t si
     return F8S_OK;
 }
 
+enum statistic_subject parameter_subject(const f8s_parameter *parameter) {
+    if (parameter->type == F8S_PARAMETER_TENSOR_STATISTICS)
+        return OF_TENSOR;
+    return parameter->type == F8S_PARAMETER_CAST_STATISTICS ? OF_CAST : OF_GEMM;
+}
+
 static f8s_status read_statistic(struct arena *arena, const f8s_parameter *parameter,
                                  const struct node *node, const char **name) {
-    static const enum statistic_subject subjects[] = {[F8S_PARAMETER_TENSOR_STATISTICS] = OF_TENSOR,
-                                                      [F8S_PARAMETER_CAST_STATISTICS] = OF_CAST,
-                                                      [F8S_PARAMETER_GEMM_STATISTICS] = OF_GEMM};
     char spelled[128];
     const char *text = spelled;
     if (node->kind == NODE_MAPPING && node->count == 1)
@@ -79,7 +82,7 @@ static f8s_status read_statistic(struct arena *arena, const f8s_parameter *param
     else
         TRY(node_text(node, parameter->name, &text));
     struct statistic_request request;
-    TRY(node_blame(node, statistic_parse(text, subjects[parameter->type], &request)));
+    TRY(node_blame(node, statistic_parse(text, parameter_subject(parameter), &request)));
     char *lower = arena_text(arena, text);
     if (!lower)
         return F8S_ERROR_MEMORY;

@@ -30,6 +30,15 @@ const f8s_feature *registry_find(const struct registry *registry, const char *na
     return NULL;
 }
 
+void registry_offer_names(const struct registry *registry, struct nearest *nearest) {
+    for (size_t i = 0; i < registry->features.count; i++) {
+        const f8s_feature *feature = registry->features.items[i];
+        nearest_offer(nearest, feature->name);
+        if (feature->deprecated_name)
+            nearest_offer(nearest, feature->deprecated_name);
+    }
+}
+
 static f8s_status import_parameter(const char *feature, const f8s_parameter *theirs,
                                    f8s_parameter *ours) {
     TRY(struct_import(ours, sizeof *ours, theirs, "an f8s_parameter"));

@@ -19,12 +19,7 @@ struct section_reader {
 static f8s_status fail_unknown_feature(const struct registry *registry, const struct node *key,
                                        bool is_in_namespace) {
     struct nearest nearest = {.word = key->text};
-    for (size_t i = 0; registry_at(registry, i); i++) {
-        const f8s_feature *feature = registry_at(registry, i);
-        nearest_offer(&nearest, feature->name);
-        if (feature->deprecated_name)
-            nearest_offer(&nearest, feature->deprecated_name);
-    }
+    registry_offer_names(registry, &nearest);
     if (!is_in_namespace) {
         nearest_offer(&nearest, "enabled");
         nearest_offer(&nearest, "layers");

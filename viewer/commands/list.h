@@ -8,6 +8,8 @@ HEADING("Find the fault")
 HEADING("Share")
 
 HEADING("Configs, tensors and programs")
+COMMAND(check)
+COMMAND(features)
 COMMAND(scan)
 COMMAND(quantize)
 COMMAND(replay)
