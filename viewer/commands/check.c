@@ -5,6 +5,7 @@
 #include "core/device.h"
 #include "core/text.h"
 #include "viewer/plugins.h"
+#include "viewer/read/log.h"
 
 struct check {
     const struct call *call;
@@ -12,7 +13,7 @@ struct check {
     struct config *config;
     struct device *device;
     struct recipe recipe;
-    ARRAY(char *) layers;
+    struct interner layers;
     bool *has_matched; /* by section */
     struct table table;
 };
@@ -29,8 +30,11 @@ static void write_use(struct table *table, const char *layer, struct place place
     const struct use *use = &plan->uses[place.role][place.orientation];
     const struct rule *rule = sources->uses[place.role][place.orientation];
     char source[MESSAGE_SIZE] = "recipe";
-    if (rule)
-        snprintf(source, sizeof source, "%s:%d", rule->file, rule->line);
+    if (rule) {
+        /* People know the file by its last part, and the table has little room. */
+        const char *slash = table->format == TABLE_ALIGNED ? strrchr(rule->file, '/') : NULL;
+        snprintf(source, sizeof source, "%s:%d", slash ? slash + 1 : rule->file, rule->line);
+    }
     table_text(table, layer);
     table_text(table, gemm_shapes[place_gemm(place)].name);
     table_text(table, role_name(place.role));
@@ -89,8 +93,8 @@ static f8s_status write_plans(struct check *check) {
         {.name = "fake"},  {.name = "native"}, {.name = "source"}};
     check->table = table_begin(check->call->format, columns, COUNT_OF(columns));
     f8s_status status = F8S_OK;
-    for (size_t i = 0; status == F8S_OK && i < check->layers.count; i++)
-        status = plan_layer(check, check->layers.items[i]);
+    for (size_t i = 0; status == F8S_OK && i < check->layers.names.count; i++)
+        status = plan_layer(check, check->layers.names.items[i]);
     f8s_status written = table_end(&check->table);
     return status == F8S_OK ? written : status;
 }
@@ -101,31 +105,55 @@ static void report_sections(const struct check *check) {
         if (!config_section_is_enabled(check->config, i))
             continue;
         enabled++;
-        if (check->layers.count > 0 && !check->has_matched[i])
+        if (check->layers.names.count > 0 && !check->has_matched[i])
             notice("warning: the section '%s' matches none of these layers",
                    config_section_name(check->config, i));
     }
-    if (check->layers.count == 0)
+    if (check->layers.names.count == 0)
         notice("%s is valid, with %d active section%s; --layers or --db shows the plan",
                check->call->operands[0], enabled, enabled == 1 ? "" : "s");
 }
 
 static f8s_status add_layer(struct check *check, const char *name) {
-    TRY(ARRAY_RESERVE(&check->layers, 1));
-    char *copy = strdup(name);
-    if (!copy)
-        return FAIL_MEMORY();
-    check->layers.items[check->layers.count++] = copy;
+    int index;
+    return interner_add(&check->layers, name, &index);
+}
+
+/* Only a Linear has a plan: a run's other layers are tensors that the program showed it. */
+static f8s_status add_planned_layer(void *check, const struct logged_use *logged) {
+    return add_layer(check, logged->use.layer);
+}
+
+static f8s_status take_from_run(struct check *check, const struct run *run) {
+    if (!flag_given(check->call, "layers"))
+        TRY(run_visit_plans(run, ALL_STEPS, add_planned_layer, check));
+    if (!flag_given(check->call, "recipe") &&
+        recipe_parse(run->latest->recipe, &check->recipe) != F8S_OK)
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "the run's recipe, '%s', is not a built-in one: give --recipe",
+                    run->latest->recipe);
     return F8S_OK;
+}
+
+static f8s_status choose_layers_and_recipe(struct check *check) {
+    const struct call *call = check->call;
+    TRY(recipe_parse(flag_text(call, "recipe"), &check->recipe));
+    for (size_t i = 0; flag_item(call, "layers", i); i++)
+        TRY(add_layer(check, flag_item(call, "layers", i)));
+    if (!flag_given(call, "db"))
+        return flag_given(call, "run") ? FAIL(F8S_ERROR_ARGUMENT, "--run needs --db") : F8S_OK;
+    struct run *run;
+    TRY(run_open(flag_text(call, "db"), flag_text(call, "run"), ALL_RANKS, &run));
+    f8s_status status = take_from_run(check, run);
+    run_close(run);
+    return status;
 }
 
 static f8s_status check_config(struct check *check) {
     const struct call *call = check->call;
     TRY(registry_for_call(call, &check->registry));
     TRY(config_load(check->registry, call->operands[0], &check->config));
-    TRY(recipe_parse(flag_text(call, "recipe"), &check->recipe));
-    for (size_t i = 0; flag_item(call, "layers", i); i++)
-        TRY(add_layer(check, flag_item(call, "layers", i)));
+    TRY(choose_layers_and_recipe(check));
     TRY(device_open(flag_text(call, "device"), false, &check->device));
     check->has_matched = calloc((size_t)config_section_count(check->config) + 1, sizeof(bool));
     if (!check->has_matched)
@@ -138,9 +166,7 @@ static f8s_status check_config(struct check *check) {
 static f8s_status run_check(struct call *call) {
     struct check check = {.call = call};
     f8s_status status = check_config(&check);
-    for (size_t i = 0; i < check.layers.count; i++)
-        free(check.layers.items[i]);
-    free(check.layers.items);
+    interner_free(&check.layers);
     free(check.has_matched);
     if (check.device)
         check.device->backend->close(check.device);
@@ -151,6 +177,8 @@ static f8s_status run_check(struct call *call) {
 
 static const struct flag flags[] = {
     {"layers", FLAG_LIST, "A,B,...", .help = "show the plan of these layers"},
+    {"db", FLAG_TEXT, "DB", .help = "take the layers and the recipe from a run in this database"},
+    RUN_FLAG,
     {"recipe", FLAG_TEXT, "RECIPE", "the recipe that the config edits", .fallback = "current"},
     {"step", FLAG_INTEGER, "N", "show the plan at this step", .fallback = "0"},
     {"device", FLAG_TEXT, "DEVICE", "cpu, cuda or cuda:N, for the column `native`",
