@@ -1,0 +1,57 @@
+/* What the planning of a cast hands to its kernels. */
+#pragma once
+
+#include "kernels/cuda/tally.cuh"
+
+/* Where a copy's scales come from. */
+enum scale_source {
+    SCALES_UNIFORM, /* one for the tensor, or none */
+    SCALES_IN_TILE, /* each block lies within a tile, and is made of whole runs */
+    /* Of the other two, the blocks' amaxes wait in the places of the copy's scales. */
+    SCALES_OF_LINES,
+    SCALES_OF_ANY_BLOCK
+};
+
+struct cast_output {
+    copy to;
+    scale_source scales;
+    const float *basis; /* the tensor-wide amax or the delayed basis; NULL for 0 */
+    random_stream random;
+    probe error;
+    tally *partials;
+    int64_t stored_lines, stored_depth; /* with the padding that the kernel writes itself */
+    int lines_shift, depth_shift;       /* SCALES_IN_TILE: log2 of a block's sides */
+};
+
+struct tile_cast {
+    matrix source;
+    probe values;
+    tally *partials;
+    float *running_amax; /* to raise to the source's; or NULL */
+    cast_output outputs[ORIENTATION_COUNT];
+    int output_count;
+};
+
+struct block_scale {
+    float multiplier, inverse;
+    uint8_t code; /* what a scheme with byte scales stores */
+};
+
+DEVICE block_scale scale_of_multiplier(float multiplier) {
+    return {multiplier, 1 / multiplier, 0};
+}
+
+DEVICE float *float_scale_at(const copy &of, int64_t i, int64_t j) {
+    return (float *)of.scales + i * of.scale_line_stride + j * of.scale_depth_stride;
+}
+
+/* The source's summary, its running amax and all outputs, in one read. */
+cudaError_t launch_tile_cast(const launcher *on, const tile_cast *cast, reports *list);
+
+/* One output that tiles cannot make, an element at a time: SCALES_OF_ANY_BLOCK, or a dense copy
+ * with a Hadamard transform. Its codes and scales have been cleared. */
+cudaError_t launch_plain_cast(const launcher *on, const matrix *source, const cast_output *output,
+                              reports *list);
+
+/* Turns the amaxes in the places of a copy's scales into the scales. */
+cudaError_t launch_settle_scales(const launcher *on, const copy *of, f8s_dtype source);

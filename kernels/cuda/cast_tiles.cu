@@ -1,0 +1,346 @@
+/* The fused cast: one read of the source gives both copies, the running amax and three summaries.
+ */
+#include "kernels/cuda/cast.cuh"
+#include "kernels/cuda/codes.cuh"
+#include "kernels/cuda/tile.cuh"
+
+/* What a block works out once about an output. */
+struct output_state {
+    block_scale uniform;
+    float basis, nv_tensor_scale;
+    bool is_measured;
+};
+
+/* An output in the tile at hand. */
+struct output_tile {
+    const cast_output &output;
+    const output_state &state;
+    f8s_dtype dtype;
+    bool by_columns;
+    int64_t first_line, k; /* k: where this thread's runs start */
+    char *bytes;           /* see uses_byte_tile() */
+};
+
+/* A second tile, with a byte for each element of the source. It holds the random bytes, which are
+ * drawn along rows whichever way they are used, and then in their places the codes of a copy whose
+ * lines are contiguous, which are stored along rows. */
+PORTABLE bool uses_byte_tile(const copy &to) {
+    return !scheme_is_dense(&to.scheme) && (to.scheme.stochastic || to.depth_stride != 1);
+}
+
+DEVICE char *byte_run(char *bytes, int row) {
+    return bytes + tile_offset(1, row, own_segment() * RUN);
+}
+
+DEVICE void draw_dither(const random_stream &random, tile at, char *bytes) {
+    FOR_EACH_LINE(row) {
+        int64_t index = random_index(&random, at.row + row, at.col + own_segment() * RUN);
+        int skipped = (int)(index % RANDOM_BYTES_PER_DRAW);
+#pragma unroll 1
+        for (int start = -skipped; start < RUN; start += RANDOM_BYTES_PER_DRAW) {
+            chunk drawn;
+            random_draw(&random, (index + start) / RANDOM_BYTES_PER_DRAW, drawn.words);
+            if (start == 0) {
+                chunk_store_aligned(byte_run(bytes, row), drawn);
+                continue;
+            }
+            UNROLLED(i, RANDOM_BYTES_PER_DRAW) {
+                if (start + i >= 0 && start + i < RUN)
+                    byte_run(bytes, row)[start + i] = (char)chunk_byte(drawn, i);
+            }
+        }
+    }
+    __syncthreads();
+}
+
+DEVICE chunk read_dither(const output_tile &out, int line) {
+    if (!out.by_columns)
+        return chunk_load_aligned(byte_run(out.bytes, line));
+    chunk dither = {};
+    UNROLLED(i, RUN)
+        chunk_set_byte(dither, i, tile_column<uint8_t>(out.bytes, line)[i * TILE]);
+    return dither;
+}
+
+DEVICE void store_transposed_codes(const copy &to, tile at, char *bytes) {
+    __syncthreads();
+    int64_t line = at.col + own_segment() * RUN;
+    int count = count_within(line, RUN, to.lines);
+    FOR_EACH_LINE(row) {
+        if (at.row + row < to.depth)
+            codes_store(to, copy_code_index(&to, line, at.row + row),
+                        chunk_load_aligned(byte_run(bytes, row)), count);
+    }
+}
+
+/* The amaxes of a tile's blocks, where they span lines: at least 16 of them. */
+__shared__ float block_amaxes[TILE / RUN][RUNS_PER_LINE];
+
+DEVICE float *block_amax_of(const cast_output &output, int line) {
+    return &block_amaxes[line >> output.lines_shift][own_segment() * RUN >> output.depth_shift];
+}
+
+DEVICE void find_block_amaxes(const output_tile &out) {
+    if (threadIdx.x < sizeof block_amaxes / sizeof(float))
+        block_amaxes[threadIdx.x / RUNS_PER_LINE][own_segment()] = 0;
+    __syncthreads();
+    const scheme &how = out.output.to.scheme;
+    FOR_EACH_LINE(line) {
+        float run[RUN];
+        tile_read(run, out.dtype, out.by_columns, how.hadamard, line);
+        float amax = lanes_max(run_amax(run), how.block_depth / RUN);
+        if ((own_segment() * RUN & (how.block_depth - 1)) == 0)
+            atomic_raise(block_amax_of(out.output, line), amax);
+    }
+    __syncthreads();
+}
+
+DEVICE block_scale scale_of_block(const output_tile &out, float amax) {
+    const scheme &how = out.output.to.scheme;
+    if (how.scaling == SCALING_AMAX)
+        return scale_of_multiplier(amax_scale(&how, amax, out.dtype));
+    if (how.scaling == SCALING_NV) {
+        uint8_t code = nv_scale_code(amax, out.state.nv_tensor_scale);
+        return {nv_scale(code, out.state.nv_tensor_scale), nv_scale_inv(code, out.state.basis),
+                code};
+    }
+    uint8_t code = mx_scale_code(&how, amax);
+    return {mx_scale(code), e8m0_decode(code), code};
+}
+
+/* The scale of a run with this amax. The run that starts a block stores the scale, and counts it.
+ */
+template <bool Measured>
+DEVICE block_scale scale_run(const output_tile &out, int tile_line, float amax, tally &seen) {
+    const cast_output &output = out.output;
+    const copy &to = output.to;
+    int64_t line = out.first_line + tile_line;
+    bool starts_line = out.k == 0;
+    bool starts_block = starts_line;
+    if (output.scales == SCALES_OF_LINES) {
+        amax = line < to.lines ? *float_scale_at(to, line, 0) : 0;
+    } else {
+        amax = output.lines_shift > 0 ? *block_amax_of(output, tile_line)
+                                      : lanes_max(amax, to.scheme.block_depth / RUN);
+        starts_line = (own_segment() * RUN & (to.scheme.block_depth - 1)) == 0;
+        starts_block = starts_line && (tile_line & (to.scheme.block_lines - 1)) == 0;
+    }
+    block_scale scale = scale_of_block(out, amax);
+    if (!starts_line || line >= to.lines || out.k >= to.depth)
+        return scale;
+
+    int64_t j = out.k >> output.depth_shift;
+    if (scheme_has_byte_scales(&to.scheme))
+        ((uint8_t *)to.scales)[copy_scale_offset(&to, line, j)] = scale.code;
+    else if (starts_block && output.scales == SCALES_IN_TILE)
+        *float_scale_at(to, line >> output.lines_shift, j) = scale.inverse;
+    if (Measured && starts_block)
+        tally_block(seen, amax, scale.inverse);
+    return scale;
+}
+
+/* These two store a run, and with `decode` set `rounded` to what they stored. */
+DEVICE void store_dense(const output_tile &out, int tile_line, const float run[RUN], bool decode,
+                        float rounded[RUN]) {
+    const copy &to = out.output.to;
+    f8s_dtype dtype = (f8s_dtype)to.scheme.element.kind;
+    int size = (int)dtype_size(dtype);
+    int64_t line = out.first_line + tile_line;
+    chunk chunks[4];
+    run_pack(run, dtype, chunks);
+    if (line < to.lines)
+        chunks_store((char *)to.codes + (line * to.line_stride + out.k) * size, chunks,
+                     count_within(out.k, RUN, to.depth) * size);
+    if (decode)
+        run_unpack(rounded, dtype, [&](int i) { return chunks[i]; });
+}
+
+DEVICE void store_codes(const output_tile &out, int tile_line, const float run[RUN],
+                        block_scale scale, bool decode, float rounded[RUN]) {
+    const copy &to = out.output.to;
+    int64_t line = out.first_line + tile_line;
+    chunk dither = to.scheme.stochastic ? read_dither(out, tile_line) : chunk{};
+    chunk codes =
+        codes_encode(to.scheme.element, run, scale.multiplier, to.scheme.stochastic, dither);
+    if (to.depth_stride != 1) {
+        UNROLLED(i, RUN)
+            tile_column<uint8_t>(out.bytes, tile_line)[i * TILE] = chunk_byte(codes, i);
+    } else if (line < out.output.stored_lines) {
+        codes_store(to, line * to.line_stride + out.k, codes,
+                    count_within(out.k, RUN, out.output.stored_depth));
+    }
+    if (decode) {
+        codes_decode(to.scheme.element, codes, rounded);
+        run_scale(rounded, scale.inverse);
+    }
+}
+
+template <bool Measured> DEVICE void cast_run(const output_tile &out, int line, tally &seen) {
+    const copy &to = out.output.to;
+    bool measure = Measured && out.state.is_measured;
+    float run[RUN];
+    tile_read(run, out.dtype, out.by_columns, to.scheme.hadamard, line);
+    float amax = 0;
+    if (measure || out.output.scales == SCALES_IN_TILE)
+        amax = run_amax(run);
+    block_scale scale = out.state.uniform;
+    if (out.output.scales != SCALES_UNIFORM)
+        scale = scale_run<Measured>(out, line, amax, seen);
+
+    float rounded[RUN] = {};
+    if (scheme_is_dense(&to.scheme))
+        store_dense(out, line, run, measure, rounded);
+    else
+        store_codes(out, line, run, scale, measure, rounded);
+    if (measure && out.first_line + line < to.lines)
+        tally_cast(seen, run, rounded, count_within(out.k, RUN, to.depth), amax, scale.multiplier,
+                   scale.inverse == 0 ? INFINITY : scheme_clip_limit(&to.scheme));
+}
+
+template <bool Measured>
+DEVICE void cast_tile(const cast_output &output, const output_state &state, f8s_dtype dtype,
+                      tile at, tally &seen) {
+    const copy &to = output.to;
+    bool by_columns = to.orientation == F8S_COLUMNWISE;
+    output_tile out = {output,
+                       state,
+                       dtype,
+                       by_columns,
+                       by_columns ? at.col : at.row,
+                       (by_columns ? at.row : at.col) + own_segment() * RUN,
+                       dynamic_shared() + tile_size(dtype)};
+    if (uses_byte_tile(to) || output.lines_shift > 0)
+        __syncthreads(); /* the other output may still be reading what they share */
+    if (uses_byte_tile(to) && to.scheme.stochastic)
+        draw_dither(output.random, at, out.bytes);
+    if (output.lines_shift > 0)
+        find_block_amaxes(out);
+    FOR_EACH_LINE(line)
+        cast_run<Measured>(out, line, seen);
+    if (to.depth_stride != 1)
+        store_transposed_codes(to, at, out.bytes);
+}
+
+/* The first block also stores what there is one of, even for an empty tensor. */
+DEVICE output_state prepare_output(const cast_output &output, f8s_dtype dtype) {
+    const copy &to = output.to;
+    float basis = output.basis ? *output.basis : 0;
+    float multiplier = 1;
+    if (to.scheme.scaling == SCALING_DELAYED)
+        multiplier = delayed_scale(&to.scheme, basis);
+    else if (to.scheme.scaling == SCALING_AMAX)
+        multiplier = amax_scale(&to.scheme, basis, dtype);
+    output_state state = {scale_of_multiplier(multiplier), basis, nv_tensor_scale(basis),
+                          probe_parts(&output.error) != 0};
+    if (blockIdx.x == 0 && to.scheme.scaling == SCALING_NV)
+        *to.amax = basis;
+    if (blockIdx.x == 0 && output.scales == SCALES_UNIFORM && !scheme_is_dense(&to.scheme))
+        *(float *)to.scales = state.uniform.inverse;
+    return state;
+}
+
+/* Returns the amax of this thread's runs, if it is wanted. */
+DEVICE float watch_tile(const tile_cast &cast, tile at, uint32_t parts, tally &seen,
+                        unsigned *histogram) {
+    int count = count_within(at.col + own_segment() * RUN, RUN, cast.source.cols);
+    float amax = 0;
+    FOR_EACH_LINE(row) {
+        float run[RUN];
+        tile_read_row(run, cast.source.dtype, row);
+        if (cast.running_amax)
+            amax = fmaxf(amax, run_amax(run));
+        if (parts && at.row + row < cast.source.rows)
+            tally_values(seen, run, count, parts, histogram);
+    }
+    return amax;
+}
+
+DEVICE void exchange(tally &a, tally &b) {
+    tally kept = a;
+    a = b;
+    b = kept;
+}
+
+/* `first` and `second` are the outputs' tallies. They change places after each output, which keeps
+ * them in registers without a second copy of the code. */
+DEVICE void publish_outputs(const tile_cast &cast, const output_state *states, tally first,
+                            tally second) {
+#pragma unroll 1
+    for (int i = 0; i < cast.output_count; i++, first = second) {
+        const cast_output &output = cast.outputs[i];
+        if (!states[i].is_measured)
+            continue;
+        if (output.scales == SCALES_UNIFORM && !scheme_is_dense(&output.to.scheme) &&
+            blockIdx.x == 0 && threadIdx.x == 0)
+            tally_block(first, states[i].basis, states[i].uniform.inverse);
+        tally_publish(first, output.partials);
+    }
+}
+
+template <bool Measured> DEVICE void cast_tiles(const tile_cast &cast) {
+    __shared__ output_state states[ORIENTATION_COUNT];
+    __shared__ unsigned histogram[THREADS];
+    __shared__ float block_amax;
+    static_assert((int)HISTOGRAM_BINS <= THREADS, "each thread looks after a bin");
+    if ((int)threadIdx.x < cast.output_count)
+        states[threadIdx.x] = prepare_output(cast.outputs[threadIdx.x], cast.source.dtype);
+    if (threadIdx.x == 0)
+        block_amax = 0;
+    uint32_t parts = Measured ? probe_parts(&cast.values) : 0;
+    if (parts & MEASURE_HISTOGRAM)
+        histogram[threadIdx.x] = 0;
+
+    tally values = tally_of_nothing(), first = values, second = values;
+    for_each_tile(cast.source, [&](tile at) {
+        if (parts || cast.running_amax) {
+            float amax = watch_tile(cast, at, parts, values, histogram);
+            warp_raise(&block_amax, amax);
+        }
+#pragma unroll 1
+        for (int i = 0; i < cast.output_count; i++) {
+            cast_tile<Measured>(cast.outputs[i], states[i], cast.source.dtype, at, first);
+            if (cast.output_count > 1)
+                exchange(first, second);
+        }
+    });
+
+    __syncthreads();
+    if (cast.running_amax && threadIdx.x == 0)
+        atomic_raise(cast.running_amax, block_amax);
+    if (parts & MEASURE_HISTOGRAM && histogram[threadIdx.x] > 0)
+        atomicAdd((unsigned long long *)cast.values.histogram + threadIdx.x,
+                  (unsigned long long)histogram[threadIdx.x]);
+    if (parts)
+        tally_publish(values, cast.partials);
+    if (Measured)
+        publish_outputs(cast, states, first, second);
+}
+
+KERNEL(4) cast_fused(ARGUMENTS tile_cast cast) {
+    cast_tiles<false>(cast);
+}
+
+KERNEL(2) cast_and_measure(ARGUMENTS tile_cast cast) {
+    cast_tiles<true>(cast);
+}
+
+cudaError_t launch_tile_cast(const launcher *on, const tile_cast *cast, reports *list) {
+    static_assert(TALLY_SHARED_SIZE <= TILE * TILE * 2, "tallies merge in the tile's place");
+    bool measured = cast->values.parts != 0;
+    bool bytes = false;
+    for (int i = 0; i < cast->output_count; i++) {
+        measured |= cast->outputs[i].error.parts != 0;
+        bytes |= uses_byte_tile(cast->outputs[i].to);
+    }
+    if (cast->output_count == 0 && !measured && !cast->running_amax)
+        return cudaSuccess;
+
+    size_t shared = tile_size(cast->source.dtype) + (bytes ? TILE * TILE : 0);
+    int resident = resident_blocks(measured ? cast_and_measure : cast_fused, shared);
+    int blocks = blocks_for_tasks(on, tile_count(cast->source), resident);
+    reports_add(list, cast->values, cast->partials, blocks);
+    for (int i = 0; i < cast->output_count; i++)
+        reports_add(list, cast->outputs[i].error, cast->outputs[i].partials, blocks);
+    return measured ? LAUNCH(on, cast_and_measure, blocks, shared, *cast)
+                    : LAUNCH(on, cast_fused, blocks, shared, *cast);
+}

@@ -1,0 +1,129 @@
+/* A tile: 128x128 elements of the source in shared memory, read from there as runs along its rows
+ * or down its columns. That is all there is to the fused transpose.
+ *
+ * A block reads a tile's 128 lines in 4 rounds. In each, 8 adjacent lanes hold the 8 runs of a
+ * line, so they find a block's amax by shuffles, and store 128 adjacent bytes. */
+#pragma once
+
+#include "kernels/cuda/run.cuh"
+#include "kernels/hadamard.h"
+
+enum { TILE = 128, RUNS_PER_LINE = TILE / RUN, LINES_PER_ROUND = THREADS / RUNS_PER_LINE };
+static_assert((int)HADAMARD_SIZE == RUN, "a run is transformed by itself");
+
+struct tile {
+    int64_t row, col; /* of its first element in the source */
+};
+
+/* This thread's lines of the tile, one a round. */
+#define FOR_EACH_LINE(line)                                                       \
+    _Pragma("unroll 1") for (int line = threadIdx.x / RUNS_PER_LINE; line < TILE; \
+                             line += LINES_PER_ROUND)
+
+/* Which of a line's runs is this thread's. */
+DEVICE int own_segment() {
+    return threadIdx.x % RUNS_PER_LINE;
+}
+
+PORTABLE int64_t tile_count(const matrix &source) {
+    return divide_up(source.rows, TILE) * divide_up(source.cols, TILE);
+}
+
+PORTABLE size_t tile_size(f8s_dtype dtype) {
+    return TILE * TILE * dtype_size(dtype);
+}
+
+/* Where a byte of a row is kept, in a tile of elements of `size` bytes. A row's chunks are permuted
+ * so that a line's 8 lanes meet 8 different groups of banks: the first term sees to that along a
+ * row, where they are 32 or 64 bytes apart, and the second down a column, where they are 16 rows
+ * apart. */
+DEVICE unsigned tile_offset(unsigned size, unsigned row, unsigned byte) {
+    return row * TILE * size + (byte ^ (byte / 128 ^ row / RUN) * CHUNK_BYTES);
+}
+
+/* Fills the tile, with zeros beyond the source's edges. Whole chunks bypass the registers. */
+DEVICE void tile_load(const matrix &source, tile at) {
+    int size = (int)dtype_size(source.dtype);
+    int chunks_shift = size == 4 ? 5 : 4;
+    int byte = (threadIdx.x & ((1 << chunks_shift) - 1)) * CHUNK_BYTES;
+    int bytes_left = count_within(at.col, TILE, source.cols) * size - byte;
+    int rows = count_within(at.row, TILE, source.rows);
+    int first_row = threadIdx.x >> chunks_shift;
+    int row_step = THREADS >> chunks_shift;
+    const char *from = matrix_address(source, at.row + first_row, at.col) + byte;
+#pragma unroll 2
+    for (int row = first_row; row < TILE; row += row_step) {
+        char *to = dynamic_shared() + tile_offset(size, row, byte);
+        if (row < rows && bytes_left >= CHUNK_BYTES && is_aligned(from, CHUNK_BYTES))
+            __pipeline_memcpy_async(to, from, CHUNK_BYTES);
+        else
+            chunk_store_aligned(to, chunk_load<uint16_t>(from, row < rows ? bytes_left : 0));
+        from += row_step * size * source.stride;
+    }
+    __pipeline_commit();
+}
+
+/* Keeps the memory busy while the block computes, at no cost in registers or shared memory. */
+DEVICE void tile_prefetch(const matrix &source, tile at) {
+    int64_t row = at.row + threadIdx.x / 2;
+    int step = 128 / (int)dtype_size(source.dtype); /* a cache line */
+    for (int col = threadIdx.x % 2 * step; col < TILE; col += 2 * step)
+        if (row < source.rows && at.col + col < source.cols)
+            prefetch_to_l2(matrix_address(source, row, at.col + col));
+}
+
+/* Calls visit(tile) for this block's share of the source, with each tile loaded. */
+template <class Visit> DEVICE void for_each_tile(const matrix &source, Visit visit) {
+    if (matrix_is_empty(&source))
+        return;
+    int64_t across = divide_up(source.cols, TILE);
+    auto locate = [&](int64_t index) { return tile{index / across * TILE, index % across * TILE}; };
+    int64_t index = blockIdx.x;
+    for (tile at = locate(index); at.row < source.rows;) {
+        __syncthreads();
+        tile_load(source, at);
+        index += gridDim.x;
+        tile next = locate(index);
+        tile_prefetch(source, next);
+        __pipeline_wait_prior(0);
+        __syncthreads();
+        visit(at);
+        at = next;
+    }
+}
+
+DEVICE void tile_read_row(float run[RUN], f8s_dtype dtype, int row) {
+    unsigned size = (unsigned)dtype_size(dtype);
+    unsigned first = tile_offset(size, row, own_segment() * RUN * size);
+    /* A run's chunks differ only in bits that the permutation does not look at. */
+    run_unpack(run, dtype, [&](int i) {
+        return chunk_load_aligned(dynamic_shared() + (first ^ i * CHUNK_BYTES));
+    });
+}
+
+/* A run's 16 rows are permuted alike, so its elements lie at constant offsets. */
+template <class T> DEVICE T *tile_column(char *base, int col) {
+    return (T *)(base + tile_offset(sizeof(T), own_segment() * RUN, col * sizeof(T)));
+}
+
+DEVICE void tile_read_column(float run[RUN], f8s_dtype dtype, int col) {
+    if (dtype == F8S_BF16) {
+        UNROLLED(i, RUN)
+            run[i] = bf16_decode(tile_column<uint16_t>(dynamic_shared(), col)[i * TILE]);
+    } else if (dtype == F8S_FP16) {
+        UNROLLED(i, RUN)
+            run[i] = fp16_pair_decode(tile_column<uint16_t>(dynamic_shared(), col)[i * TILE]).x;
+    } else {
+        UNROLLED(i, RUN)
+            run[i] = tile_column<float>(dynamic_shared(), col)[i * TILE];
+    }
+}
+
+/* This thread's run of a line, as a copy sees it. */
+DEVICE void tile_read(float run[RUN], f8s_dtype dtype, bool by_columns, bool hadamard, int line) {
+    if (!by_columns)
+        return tile_read_row(run, dtype, line);
+    tile_read_column(run, dtype, line);
+    if (hadamard)
+        hadamard_transform(run);
+}
