@@ -111,8 +111,8 @@ static void refuses_a_header_past_the_limits(void **state) {
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         char *header = calloc(cases[i].size + 1, 1);
         assert_non_null(header);
-        memset(header, cases[i].filler, cases[i].size);
-        memmove(header, "{\"a\":", 5);
+        size_t start = (size_t)sprintf(header, "{\"a\":");
+        memset(header + start, cases[i].filler, cases[i].size - start);
         write_raw(header, "", 0);
         free(header);
         struct safetensors *file;

@@ -23,7 +23,7 @@ struct outcome {
 /* Runs a program with no shell between. The arguments end in NULL. */
 struct outcome run_program(const char *const *arguments);
 #define RUN(...) run_program((const char *const[]){__VA_ARGS__, NULL})
-#define FP8SCOPE(...) RUN(BUILD_DIR "/bin/fp8scope", __VA_ARGS__)
+#define FP8SCOPE(...) RUN((BUILD_DIR "/bin/fp8scope"), __VA_ARGS__)
 
 /* The rows of a query, as "a|b\n" with NULL spelled out. */
 const char *sql_text(const char *database, const char *query);

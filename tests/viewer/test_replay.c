@@ -48,18 +48,16 @@ static void every_recipe_matches_its_vectors(void **state) {
 
 static void the_default_recipe_is_current(void **state) {
     (void)state;
-    assert_int_equal(FP8SCOPE("replay", VECTORS("linear"), "-o", "out").status, 0);
+    assert_int_equal(FP8SCOPE("replay", (VECTORS("linear")), "-o", "out").status, 0);
     assert_matches("output", VECTORS("linear"), "current.output");
 }
 
 /* With the same tensors twice, delayed scales catch up with current ones. */
 static void each_file_is_a_step(void **state) {
     (void)state;
-    const char *file = VECTORS("linear");
+    const char *file = VECTORS("linear"), *other_shape = VECTORS("linear-fp4");
     assert_int_equal(
-        FP8SCOPE("replay", VECTORS("linear-fp4"), file, file, "--recipe", "delayed", "-o", "out")
-            .status,
-        0);
+        FP8SCOPE("replay", other_shape, file, file, "--recipe", "delayed", "-o", "out").status, 0);
     assert_matches("output", file, "current.output");
     assert_matches("grad_weight", file, "current.grad_weight");
 }
