@@ -76,7 +76,7 @@ static f8s_status write_contents(struct safetensors_writer *writer, struct layer
     TRY(write_integer(writer, "micro_batch", pass->micro_batch));
     TRY(write_integer(writer, "seed", (int64_t)layer->context->seed));
     TRY(write_plan(writer, pass->plan));
-    for (int role = 0; role < OPERAND_ROLE_COUNT; role++)
+    for (int role = 0; role < ROLE_COUNT; role++)
         TRY(write_matrix(writer, role_name(role), pass->tensors[role]));
     TRY(write_matrix(writer, "bias", pass->bias));
     for (int role = 0; role < ROLE_COUNT; role++)

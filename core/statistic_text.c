@@ -74,7 +74,7 @@ static f8s_status refuse_unknown(const char *text, const char *name,
             nearest.word = end + 1;
     }
     for (int i = 0; statistic_at(i); i++)
-        if (statistic_at(i)->subject == subject)
+        if (subject == OF_ANYTHING || statistic_at(i)->subject == subject)
             nearest_offer(&nearest, statistic_at(i)->name);
     return FAIL(F8S_ERROR_CONFIG, "unknown statistic '%s'; did you mean '%.*s%s'?", text,
                 (int)(nearest.word - name), name, nearest.best);
@@ -109,11 +109,11 @@ f8s_status statistic_parse(const char *text, enum statistic_subject subject,
     bool has_prefix = plain != name;
     if (!found || (has_prefix && found->subject == OF_TENSOR))
         return refuse_unknown(text, name, subject);
-    if (found->subject != subject)
+    if (subject != OF_ANYTHING && found->subject != subject)
         return FAIL(F8S_ERROR_CONFIG, "'%s' is a statistic of a %s, not of a %s; %s logs it", text,
                     subject_names[found->subject], subject_names[subject],
                     subject_features[found->subject]);
-    if (request->columnwise && subject != OF_CAST)
+    if (request->columnwise && found->subject != OF_CAST)
         return FAIL(F8S_ERROR_CONFIG, "'%s': only a cast has a columnwise copy; did you mean '%s'?",
                     text, name);
     request->statistic = found;

@@ -5,7 +5,7 @@
 
 #include "kernels/summary.h"
 
-enum statistic_subject { OF_TENSOR, OF_CAST, OF_GEMM };
+enum statistic_subject { OF_TENSOR, OF_CAST, OF_GEMM, OF_ANYTHING /* only to parse */ };
 
 struct statistic {
     const char *name;

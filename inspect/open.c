@@ -1,6 +1,65 @@
-/* Puts the parts together. */
+/* Puts the parts together, as the program's options and the FP8SCOPE_* variables say. */
+#include <stdlib.h>
+
 #include "core/abi.h"
-#include "core/context.h"
+#include "core/text.h"
+#include "inspect/watch/watch.h"
+
+/* The variable, or else the option; NULL if both are unset or empty. */
+static const char *setting(const f8s_options *options, const char *variable, const char *option) {
+    const char *value = environment_variable(options->flags, variable);
+    return value ? value : option && *option ? option : NULL;
+}
+
+/* The option's list and then the variable's, which the caller frees; NULL if both are empty. */
+static f8s_status join_paths(const f8s_options *options, const char *variable, const char *option,
+                             char **paths) {
+    const char *first = option ? option : "";
+    const char *second = environment_variable(options->flags, variable);
+    *paths = NULL;
+    if (!*first && !second)
+        return F8S_OK;
+    if (asprintf(paths, "%s%s%s", first, *first && second ? ":" : "", second ? second : "") >= 0)
+        return F8S_OK;
+    *paths = NULL;
+    return FAIL_MEMORY();
+}
+
+static f8s_status wants_reload(const f8s_options *options, bool *reload) {
+    static const char *const answers[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
+    const char *value = environment_variable(options->flags, "FP8SCOPE_RELOAD");
+    *reload = options->flags & F8S_RELOAD_CONFIG;
+    if (!value)
+        return F8S_OK;
+    for (size_t i = 0; i < sizeof answers / sizeof *answers; i++) {
+        if (text_equal(value, answers[i])) {
+            *reload = i % 2;
+            return F8S_OK;
+        }
+    }
+    return FAIL(F8S_ERROR_CONFIG, "FP8SCOPE_RELOAD is '%s'; set it to 1 or 0", value);
+}
+
+static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *options) {
+    const char *database = setting(options, "FP8SCOPE_DB", options->database);
+    struct watch_options watch = {.database = database ? database : "fp8scope.db",
+                                  .run = setting(options, "FP8SCOPE_RUN", options->run),
+                                  .features = options->features};
+    char *config = NULL, *plugins = NULL;
+    f8s_status status = wants_reload(options, &watch.reload);
+    if (status == F8S_OK)
+        status = join_paths(options, "FP8SCOPE_CONFIG", options->config, &config);
+    if (status == F8S_OK)
+        status = join_paths(options, "FP8SCOPE_PLUGINS", options->plugins, &plugins);
+    if (status == F8S_OK && (config || database || watch.run)) {
+        watch.config_paths = config ? config : "default";
+        watch.plugin_paths = plugins;
+        status = watch_context(context, &watch);
+    }
+    free(config);
+    free(plugins);
+    return status;
+}
 
 f8s_status f8s_open(const f8s_options *given, f8s_context **context) {
     if (!context)
@@ -9,5 +68,12 @@ f8s_status f8s_open(const f8s_options *given, f8s_context **context) {
     f8s_options options = {.size = sizeof options};
     if (given)
         TRY(struct_import(&options, sizeof options, given, "f8s_options"));
-    return context_create(&options, context);
+    f8s_context *made;
+    TRY(context_create(&options, &made));
+    f8s_status status = inspect_if_asked(made, &options);
+    if (status == F8S_OK)
+        *context = made;
+    else
+        (void)f8s_close(made); /* which has nothing to store, and so leaves the message */
+    return status;
 }

@@ -40,6 +40,16 @@ static f8s_status refuse_event(const f8s_site *site, const char *kind, const cha
     return refuse_text(site, kind);
 }
 
+static f8s_status refuse_dump(const f8s_site *site, const char *directory, uint32_t flags) {
+    (void)flags;
+    return refuse_text(site, directory);
+}
+
+static f8s_status refuse_capture(const f8s_site *site, const f8s_trigger *trigger) {
+    (void)trigger;
+    return refuse(site);
+}
+
 f8s_services site_services(void) {
     return (f8s_services){
         .size = sizeof(f8s_services),
@@ -51,6 +61,10 @@ f8s_services site_services(void) {
         .fake_quantize = refuse_text,
         .disable = refuse,
         .log_statistic = refuse_text,
+        .log_histogram = refuse,
+        .dump = refuse_dump,
+        .capture = refuse_capture,
+        .trace = refuse,
         .log_value = refuse_value,
         .log_event = refuse_event,
     };

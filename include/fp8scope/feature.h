@@ -27,7 +27,8 @@ typedef enum f8s_parameter_type {
     F8S_PARAMETER_RECIPE = 5, /* likewise */
     F8S_PARAMETER_TENSOR_STATISTICS = 6, /* lists of the names of statistics of that kind */
     F8S_PARAMETER_CAST_STATISTICS = 7,
-    F8S_PARAMETER_GEMM_STATISTICS = 8
+    F8S_PARAMETER_GEMM_STATISTICS = 8,
+    F8S_PARAMETER_ANY_STATISTICS = 9
 } f8s_parameter_type;
 
 typedef struct f8s_parameter {
@@ -47,11 +48,24 @@ typedef enum f8s_scope {
     F8S_SCOPE_LAYER = 3    /* the layer: neither key */
 } f8s_scope;
 
+/* When to capture a layer's pass for `fp8scope replay`. */
+typedef struct f8s_trigger {
+    uint32_t size;
+    uint32_t flags;        /* none yet */
+    const char *statistic; /* NULL for the first NaN or Inf */
+    double below, above;   /* it fires when the statistic leaves these bounds */
+    const char *directory;
+    int64_t max_captures, max_bytes; /* no file is written that takes the run past either */
+} f8s_trigger;
+
+/* Flags for the service `dump`. */
+enum { F8S_DUMP_VALUES = 1, F8S_DUMP_COPIES = 2 };
+
 typedef struct f8s_services f8s_services;
 
 typedef struct f8s_site {
     uint32_t size;
-    int32_t role; /* an f8s_role, or -1 for a whole layer */
+    int32_t role; /* an f8s_role; -1 in `plan` for a whole layer, whose tensors the others visit */
     int32_t gemm; /* an f8s_gemm_kind, or -1 where the scope has none */
     int32_t micro_batch;
     int64_t step;
@@ -69,14 +83,21 @@ struct f8s_services {
     const char *(*text)(const f8s_site *site, const char *parameter, int item);
     f8s_status (*fail)(const f8s_site *site, const char *message);
 
-    /* From `plan`: change the site's precision. */
+    /* From `plan`: change the site's precision. Options alone, as "+margin=1", edit the recipe or
+     * its scheme. A scaling alone, as "/tensor", keeps an 8-bit element, and otherwise takes e4m3,
+     * or e5m2 for a gradient. */
     f8s_status (*set_recipe)(const f8s_site *site, const char *recipe);
     f8s_status (*set_scheme)(const f8s_site *site, const char *scheme);
     f8s_status (*fake_quantize)(const f8s_site *site, const char *scheme);
     f8s_status (*disable)(const f8s_site *site);
 
-    /* From `watch`: have a built-in statistic measured in the casting pass, and stored. */
+    /* From `watch`: have the library do these whenever the site is due. A statistic or a histogram
+     * is measured in the casting pass; `trace` times the site's whole layer. */
     f8s_status (*log_statistic)(const f8s_site *site, const char *name);
+    f8s_status (*log_histogram)(const f8s_site *site);
+    f8s_status (*dump)(const f8s_site *site, const char *directory, uint32_t flags);
+    f8s_status (*capture)(const f8s_site *site, const f8s_trigger *trigger);
+    f8s_status (*trace)(const f8s_site *site);
 
     /* From `inspect`: store a number or an event of your own. */
     f8s_status (*log_value)(const f8s_site *site, const char *name, double value);

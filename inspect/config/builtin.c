@@ -1,3 +1,19 @@
+/* The config called "default": what `fp8scope diagnose` needs. What comes out of the casting pass
+ * is logged at every step, and what takes a pass or a GEMM of its own less often. */
 #include "inspect/config.h"
 
-const char builtin_config[] = "";
+const char builtin_config[] =
+    "default_every_step:\n"
+    "  LogTensorStats:\n"
+    "    stats: [cur_amax, mean, std, l2_norm, zeros%]\n"
+    "  LogFp8TensorStats:\n"
+    "    tensors: [input, weight, grad_output]\n"
+    "    stats: [underflows%, nonzero_underflows%, overflows%, sqnr_db,\n"
+    "            scale_inv_min, scale_inv_max,\n"
+    "            underflows%_columnwise, nonzero_underflows%_columnwise,\n"
+    "            overflows%_columnwise, sqnr_db_columnwise,\n"
+    "            scale_inv_min_columnwise, scale_inv_max_columnwise]\n"
+    "default_now_and_then:\n"
+    "  LogOutliers: {tensors: [input, weight, grad_output], top: 1, freq: 10}\n"
+    "  LogHistogram: {tensors: [input, weight, grad_output], freq: 50}\n"
+    "  LogGemmError: {freq: 50}\n";

@@ -70,6 +70,8 @@ static f8s_status spell_blockwise(const struct pair *pair, char *name, size_t si
 enum statistic_subject parameter_subject(const f8s_parameter *parameter) {
     if (parameter->type == F8S_PARAMETER_TENSOR_STATISTICS)
         return OF_TENSOR;
+    if (parameter->type == F8S_PARAMETER_ANY_STATISTICS)
+        return OF_ANYTHING;
     return parameter->type == F8S_PARAMETER_CAST_STATISTICS ? OF_CAST : OF_GEMM;
 }
 

@@ -63,7 +63,8 @@ static void list_parameter(struct listing *listing, const f8s_parameter *paramet
                                         [F8S_PARAMETER_RECIPE] = "recipe",
                                         [F8S_PARAMETER_TENSOR_STATISTICS] = "tensor statistics",
                                         [F8S_PARAMETER_CAST_STATISTICS] = "cast statistics",
-                                        [F8S_PARAMETER_GEMM_STATISTICS] = "GEMM statistics"};
+                                        [F8S_PARAMETER_GEMM_STATISTICS] = "GEMM statistics",
+[F8S_PARAMETER_ANY_STATISTICS] = "statistics"};
     const char *fallback = parameter->fallback;
     list_key(listing, (struct key){parameter->name, types[parameter->type],
                                    fallback && *fallback ? fallback : NULL, parameter->help,

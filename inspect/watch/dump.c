@@ -1,0 +1,106 @@
+/* A tensor in a safetensors file: its `values` from before the cast, and for each copy that the
+ * cast rounded, `rowwise` or `columnwise` decoded, with `_codes`, `_scales` and `_amax` in the
+ * compact layout. A later micro-batch replaces the file. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/host_copy.h"
+#include "core/safetensors_writer.h"
+#include "core/text.h"
+#include "inspect/watch/watcher.h"
+
+enum { PARTS_OF_A_COPY = 4 };
+
+struct dump {
+    f8s_context *context;
+    struct safetensors_writer *writer;
+    void *owned[ORIENTATION_COUNT * PARTS_OF_A_COPY]; /* what the writer reads when it finishes */
+    int owned_count;
+};
+
+static f8s_status add_from_device(struct dump *dump, const struct copy *copy, const char *suffix,
+                                  struct stored_tensor tensor) {
+    char name[32];
+    snprintf(name, sizeof name, "%s%s", orientation_name(copy->orientation), suffix);
+    void **host = &dump->owned[dump->owned_count++];
+    TRY(bytes_to_host(dump->context->device, tensor.data, stored_size(&tensor), host));
+    tensor.name = name;
+    tensor.data = *host;
+    return safetensors_add(dump->writer, &tensor);
+}
+
+static struct stored_tensor run_of(enum stored_type type, const void *data, size_t size) {
+    return (struct stored_tensor){
+        NULL, type, 1, {(int64_t)size * 8 / stored_type_bits(type)}, data};
+}
+
+static f8s_status add_codes(struct dump *dump, const struct copy *copy, int64_t rows,
+                            int64_t cols) {
+    struct copy compact = copy_describe(&copy->scheme, copy->orientation, F8S_COMPACT, rows, cols);
+    TRY(scratch_place(&dump->context->scratch, &compact));
+    TRY(DEVICE_CALL(dump->context->device, repack, copy, &compact));
+    int64_t row_size = rows > 0 ? (int64_t)compact.codes_size / rows : 0;
+    TRY(add_from_device(
+        dump, copy, "_codes",
+        (struct stored_tensor){NULL, STORED_U8, 2, {rows, row_size}, compact.codes}));
+    enum stored_type type = scheme_has_byte_scales(&copy->scheme) ? STORED_U8 : STORED_F32;
+    TRY(add_from_device(dump, copy, "_scales", run_of(type, compact.scales, compact.scales_size)));
+    if (!compact.amax)
+        return F8S_OK;
+    return add_from_device(dump, copy, "_amax", run_of(STORED_F32, compact.amax, sizeof(float)));
+}
+
+static f8s_status add_copy(struct dump *dump, const struct copy *copy, const struct use *use) {
+    TRY(safetensors_set_metadata(dump->writer, orientation_name(copy->orientation),
+                                 scheme_format(&use->scheme).text));
+    bool is_rowwise = copy->orientation == F8S_ROWWISE;
+    int64_t rows = is_rowwise ? copy->lines : copy->depth;
+    int64_t cols = is_rowwise ? copy->depth : copy->lines;
+    struct matrix decoded;
+    TRY(scratch_matrix(&dump->context->scratch, F8S_FP32, rows, cols, &decoded));
+    TRY(DEVICE_CALL(dump->context->device, decode, copy, &decoded));
+    TRY(add_from_device(dump, copy, "",
+                        (struct stored_tensor){NULL, STORED_F32, 2, {rows, cols}, decoded.data}));
+    return scheme_is_dense(&copy->scheme) ? F8S_OK : add_codes(dump, copy, rows, cols);
+}
+
+static f8s_status add_contents(struct dump *dump, const struct watched_tensor *tensor,
+                               uint32_t flags, const struct cast_request *request,
+                               const struct matrix *host) {
+    char step[NUMBER_TEXT_SIZE];
+    snprintf(step, sizeof step, "%" PRId64, dump->context->step);
+    TRY(safetensors_set_metadata(dump->writer, "layer", tensor->owner->name));
+    TRY(safetensors_set_metadata(dump->writer, "tensor", role_name(tensor->role)));
+    TRY(safetensors_set_metadata(dump->writer, "step", step));
+    struct stored_tensor values = {
+        "values", (enum stored_type)host->dtype, 2, {host->rows, host->cols}, host->data};
+    if (flags & F8S_DUMP_VALUES)
+        TRY(safetensors_add(dump->writer, &values));
+    for (int way = 0; flags & F8S_DUMP_COPIES && way < ORIENTATION_COUNT; way++)
+        if (request->operand->origins[way] != COPY_ABSENT &&
+            use_is_cast(&request->uses[way], host->dtype))
+            TRY(add_copy(dump, &request->operand->copies[way], &request->uses[way]));
+    return F8S_OK;
+}
+
+/* A full disk is no reason to stop training, or to hear of it at every tensor. */
+void dump_tensor(struct watched_tensor *tensor, const struct file_order *order,
+                 const struct cast_request *request, const struct matrix *host) {
+    struct watcher *watcher = tensor->owner->watcher;
+    struct dump dump = {.context = watcher->context};
+    char *path;
+    f8s_status status =
+        file_path_make(tensor->owner, order->directory, role_name(tensor->role), &path);
+    if (status == F8S_OK)
+        status = safetensors_create(path, &dump.writer);
+    if (status == F8S_OK)
+        status = safetensors_finish(dump.writer,
+                                    add_contents(&dump, tensor, order->dump_flags, request, host));
+    if (status != F8S_OK && !watcher->dumps_have_failed)
+        context_warn(watcher->context, tensor->owner->name, role_name(tensor->role), "dump_failed",
+                     "a tensor was not dumped: %s", f8s_last_error());
+    watcher->dumps_have_failed = status != F8S_OK;
+    for (int i = 0; i < dump.owned_count; i++)
+        free(dump.owned[i]);
+    free(path);
+}

@@ -1,0 +1,16 @@
+/* Inspection: the inspector that follows a config and writes a database. */
+#pragma once
+
+#include "core/context.h"
+
+struct watch_options {
+    const char *config_paths; /* as for config_load() */
+    const char *database;
+    const char *run; /* or NULL */
+    const struct f8s_feature *const *features;
+    const char *plugin_paths; /* or NULL */
+    bool reload;
+};
+
+/* Gives a context that has no layers yet its inspector. */
+f8s_status watch_context(f8s_context *context, const struct watch_options *options);
