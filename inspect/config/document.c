@@ -46,12 +46,19 @@ static struct position position_of_byte(const struct builder *builder, size_t of
 }
 
 /* A mark counts characters, not bytes. */
-static bool is_at_tab(const struct builder *builder, yaml_mark_t mark) {
-    size_t index = 0;
-    for (size_t i = 0; i < builder->size; i++)
-        if (starts_character(builder->text[i]) && index++ == mark.index)
-            return builder->text[i] == '\t';
-    return false;
+static size_t offset_of(const struct builder *builder, yaml_mark_t mark) {
+    size_t offset = 0;
+    for (size_t index = 0; offset < builder->size; offset++)
+        if (starts_character(builder->text[offset]) && index++ == mark.index)
+            break;
+    return offset;
+}
+
+/* Text copied from a web page has these, which look like spaces and count as letters. */
+static const char no_break_space[] = "\xC2\xA0";
+
+static f8s_status fail_no_break_space(struct position position) {
+    return FAIL_AT(position, "found a no-break space (U+00A0): use a plain one");
 }
 
 static f8s_status fail_to_parse(const struct builder *builder) {
@@ -62,8 +69,17 @@ static f8s_status fail_to_parse(const struct builder *builder) {
         return FAIL_AT(position_of_byte(builder, parser->problem_offset),
                        "%s: a config is text, in UTF-8 or UTF-16", parser->problem);
     struct position position = position_of(builder, parser->problem_mark);
-    if (is_at_tab(builder, parser->problem_mark))
+    size_t offset = offset_of(builder, parser->problem_mark);
+    if (builder->text[offset] == '\t')
         return FAIL_AT(position, "found a tab: YAML is indented with spaces");
+    if (builder->text[offset] == '`')
+        return FAIL_AT(position, "found a backtick: leave out Markdown's code fences");
+    const char *space = memmem(builder->text, offset, no_break_space, strlen(no_break_space));
+    if (space) {
+        struct position suspect = position_of_byte(builder, (size_t)(space - builder->text));
+        if (suspect.line >= position.line - 1)
+            return fail_no_break_space(suspect);
+    }
     if (!parser->context)
         return FAIL_AT(position, "%s", parser->problem);
     return FAIL_AT(position, "%s (%s, from line %d)", parser->problem, parser->context,
@@ -165,6 +181,8 @@ static bool is_merge_key(const struct node *key) {
 static f8s_status offer_own_pair(struct candidates *candidates, struct pair pair) {
     if (pair.key->kind != NODE_SCALAR)
         return FAIL_AT(pair.key->position, "a key must be a name");
+    if (!pair.key->is_quoted && strstr(pair.key->text, no_break_space))
+        return fail_no_break_space(pair.key->position);
     TRY(offer(candidates, pair, false));
     for (size_t i = 0; is_merge_key(pair.key) && i < node_item_count(pair.value); i++) {
         const struct node *merged = node_item(pair.value, i);

@@ -33,7 +33,7 @@ struct pair {
     const struct node *key, *value;
 };
 
-/* Parses UTF-8 text. The tree lives in the arena and points to `file`. */
+/* Parses UTF-8 text that a NUL follows. The tree lives in the arena and points to `file`. */
 f8s_status document_parse(struct arena *arena, const char *file, const char *text, size_t size,
                           const struct node **root);
 

@@ -120,8 +120,10 @@ f8s_status section_read(struct arena *arena, const struct registry *registry,
                        "'%s' belongs inside a section: indent it under a name of your choice",
                        section->name);
 
-    const struct pair *layers = node_find(body, "layers");
-    TRY(selector_read(arena, layers ? layers->value : NULL, &section->selector));
+    /* With no value it is an error, lest a selector that was commented out select everything. */
+    for (size_t i = 0; i < body->count; i++)
+        if (strcmp(body->pairs[i].key->text, "layers") == 0)
+            TRY(selector_read(arena, body->pairs[i].value, &section->selector));
     struct section_reader reader = {arena, registry, index, array, section->first_rule};
     TRY(read_features(&reader, body));
     section->rule_count = array->rules.count - section->first_rule;

@@ -86,7 +86,7 @@ f8s_status selector_read(struct arena *arena, const struct node *layers,
     enum { NAMES, PATTERN, TYPES, NUMBERS };
     static const char *const keys[] = {"exact_layer_names", "layer_name_regex_pattern",
                                        "layer_types", "layer_numbers", NULL};
-    if (!layers || text_equal(layers->text, "all"))
+    if (text_equal(layers->text, "all"))
         return F8S_OK;
     if (layers->kind != NODE_MAPPING)
         return FAIL_AT(layers->position, "layers takes a selector, as in {layer_types: [fc1]} or "

@@ -17,7 +17,7 @@ struct selector {
     size_t number_count;
 };
 
-/* `layers` may be NULL. Release the selector even if this fails. */
+/* Release the selector even if this fails. */
 f8s_status selector_read(struct arena *arena, const struct node *layers, struct selector *selector);
 void selector_release(struct selector *selector);
 

@@ -109,7 +109,9 @@ static void report_sections(const struct check *check) {
             notice("warning: the section '%s' matches none of these layers",
                    config_section_name(check->config, i));
     }
-    if (check->layers.names.count == 0)
+    if (enabled == 0)
+        notice("warning: %s asks for nothing", check->call->operands[0]);
+    else if (check->layers.names.count == 0)
         notice("%s is valid, with %d active section%s; --layers or --db shows the plan",
                check->call->operands[0], enabled, enabled == 1 ? "" : "s");
 }
