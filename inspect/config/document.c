@@ -316,6 +316,17 @@ static f8s_status build_stream(struct builder *builder, const struct node **root
     return F8S_OK;
 }
 
+/* libyaml compares each %TAG directive with all before it, and gives no event until it is done. */
+static f8s_status check_directives(const struct builder *builder) {
+    int count = 0;
+    for (const char *at = strstr(builder->text, "%TAG"); at; at = strstr(at + 1, "%TAG"))
+        if (++count > CONFIG_MAX_TAG_DIRECTIVES)
+            return FAIL_AT(position_of_byte(builder, (size_t)(at - builder->text)),
+                           "the config passes the limit of %d %%TAG directives",
+                           CONFIG_MAX_TAG_DIRECTIVES);
+    return F8S_OK;
+}
+
 static void leave_to_arena(void *anchor) {
     (void)anchor;
 }
@@ -323,6 +334,7 @@ static void leave_to_arena(void *anchor) {
 f8s_status document_parse(struct arena *arena, const char *file, const char *text, size_t size,
                           const struct node **root) {
     struct builder builder = {.arena = arena, .file = file, .text = text, .size = size};
+    TRY(check_directives(&builder));
     if (!yaml_parser_initialize(&builder.parser))
         return FAIL_MEMORY();
     yaml_parser_set_encoding(&builder.parser, YAML_UTF8_ENCODING);

@@ -6,6 +6,7 @@ enum {
     CONFIG_MAX_EXPANDED_BYTES = 32 << 20, /* with its aliases written out */
     CONFIG_NODE_BYTES = 16,               /* what a node adds to that, beside its text */
     CONFIG_MAX_DEPTH = 32,
+    CONFIG_MAX_TAG_DIRECTIVES = 100,
     PATTERN_MAX_STEPS = 100000, /* of backtracking, from one place in a name */
     PATTERN_MAX_KIBIBYTES = 4096
 };

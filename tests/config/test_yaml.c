@@ -154,7 +154,7 @@ static void mistakes_are_named_with_their_place(void **state) {
 
 static void limits_give_a_refusal(void **state) {
     (void)state;
-    char text[1024] = "s: ";
+    char text[2048] = "s: ";
     memset(text + 3, '[', 100);
     assert_refused(load(text), F8S_ERROR_CONFIG, "limit of 32 levels");
 
@@ -163,6 +163,11 @@ static void limits_give_a_refusal(void **state) {
         used += snprintf(text + used, sizeof text - (size_t)used, "%c: &%c [*%c, *%c, *%c]\n", name,
                          name, name - 1, name - 1, name - 1);
     assert_refused(load(text), F8S_ERROR_CONFIG, "limit of 32 MiB");
+
+    used = 0;
+    for (int i = 0; i <= 100; i++)
+        used += snprintf(text + used, sizeof text - (size_t)used, "%%TAG !t%d! x\n", i);
+    assert_refused(load(text), F8S_ERROR_CONFIG, "c.yaml:101:1: the config passes the limit");
 
     assert_ok(load("s: {layers: {layer_name_regex_pattern: '(a+)+$'}, DisableFP8Layer: }"));
     assert_refused(config_match(config, "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab", &rules),

@@ -64,7 +64,7 @@ static void list_parameter(struct listing *listing, const f8s_parameter *paramet
                                         [F8S_PARAMETER_TENSOR_STATISTICS] = "tensor statistics",
                                         [F8S_PARAMETER_CAST_STATISTICS] = "cast statistics",
                                         [F8S_PARAMETER_GEMM_STATISTICS] = "GEMM statistics",
-[F8S_PARAMETER_ANY_STATISTICS] = "statistics"};
+                                        [F8S_PARAMETER_ANY_STATISTICS] = "statistics"};
     const char *fallback = parameter->fallback;
     list_key(listing, (struct key){parameter->name, types[parameter->type],
                                    fallback && *fallback ? fallback : NULL, parameter->help,
@@ -92,8 +92,9 @@ static void print_statistics(const f8s_parameter *parameter) {
         return;
     printf("\n");
     print_heading("Statistics");
+    enum statistic_subject subject = parameter_subject(parameter);
     for (int i = 0; statistic_at(i); i++)
-        if (statistic_at(i)->subject == parameter_subject(parameter))
+        if (subject == OF_ANYTHING || subject == statistic_at(i)->subject)
             print_entry(statistic_at(i)->name, statistic_at(i)->help);
 }
 
