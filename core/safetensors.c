@@ -203,7 +203,7 @@ f8s_status safetensors_aligned(struct safetensors *file, const struct stored_ten
     size_t alignment = (size_t)divide_up(stored_type_bits(tensor->type), 8);
     size_t size = stored_size(tensor);
     *data = size > 0 ? tensor->data : file->map.bytes;
-    if ((uintptr_t)*data % alignment == 0)
+    if (size == 0 || (uintptr_t)*data % alignment == 0)
         return F8S_OK;
 
     TRY(ARRAY_RESERVE(&file->aligned_copies, 1));

@@ -131,8 +131,10 @@ static f8s_status run_micro_batch(const struct replay_step *step, f8s_linear *li
                                 .weight = &weight,
                                 .bias = step->has_bias ? &bias : NULL,
                                 .output = &output};
-    TRY(f8s_linear_saved_size(linear, &forward, &forward.saved_size));
-    forward.saved = malloc(forward.saved_size);
+    size_t saved_size;
+    TRY(f8s_linear_saved_size(linear, &forward, &saved_size));
+    forward.saved_size = saved_size;
+    forward.saved = malloc(saved_size);
     if (!forward.saved)
         return FAIL_MEMORY();
 

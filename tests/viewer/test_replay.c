@@ -197,6 +197,21 @@ static void recipes_are_compared_on_a_captured_forward(void **state) {
     assert_contains(FP8SCOPE("replay", "newer").err, "capture of format version 2, newer");
 }
 
+static void a_captured_nan_comes_back(void **state) {
+    (void)state;
+    write_tensors("in", NULL, {"input", STORED_F32, 2, {2, 2}, (const float[]){1, 2, NAN, 4}},
+                  WEIGHT, GRAD_OUTPUT);
+    write_text("record.yaml", "all: {CaptureOnAnomaly: {}}");
+    setenv("FP8SCOPE_CONFIG", "record.yaml", 1);
+    assert_int_equal(FP8SCOPE("replay", "in", "--recipe", "block").status, 0);
+    unsetenv("FP8SCOPE_CONFIG");
+    char *path = (char *)RUN("find", ".", "-name", "*.safetensors", "-print", "-quit").out;
+    path[strcspn(path, "\n")] = '\0';
+    assert_contains(FP8SCOPE("replay", path).err,
+                    "output differs from the captured one by 0 of its norm; NaN or Inf in both: 1, "
+                    "in only one: 0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         sandboxed_test(every_recipe_matches_its_vectors),
@@ -207,6 +222,7 @@ int main(void) {
         sandboxed_test(a_bad_file_stops_everything),
         sandboxed_test(a_capture_repeats_its_scales_and_its_rounding),
         sandboxed_test(recipes_are_compared_on_a_captured_forward),
+        sandboxed_test(a_captured_nan_comes_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -26,15 +26,55 @@ struct replay {
     f8s_context *exact_context; /* which also lends its device, to compare results */
 };
 
+static float rounded_to(f8s_dtype dtype, float value) {
+    if (dtype == F8S_FP32)
+        return value;
+    return dtype == F8S_BF16 ? bf16_decode(bf16_encode(value)) : fp16_decode(fp16_encode(value));
+}
+
+/* Says how near a result has come to the one that the capture holds, in that one's type. */
+static f8s_status compare_with_capture(const struct replay_step *step, const char *name,
+                                       const struct matrix *replayed) {
+    struct matrix original;
+    TRY(safetensors_matrix(step->file, name, &original));
+    if (original.rows != replayed->rows || original.cols != replayed->cols)
+        return FAIL(F8S_ERROR_FORMAT, "%s: '%s' does not fit the operands",
+                    safetensors_path(step->file), name);
+    double signal = 0, error = 0;
+    int64_t shared = 0, unshared = 0;
+    for (int64_t i = 0; i < original.rows * original.cols; i++) {
+        double a = dense_load(original.data, original.dtype, i);
+        double b = rounded_to(original.dtype, ((const float *)replayed->data)[i]);
+        if (isfinite(a) && isfinite(b)) {
+            signal += a * a;
+            error += (a - b) * (a - b);
+        }
+        shared += !isfinite(a) && !isfinite(b);
+        unshared += !isfinite(a) != !isfinite(b);
+    }
+    notice("%s differs from the captured one by %s of its norm; NaN or Inf in both: %" PRId64
+           ", in only one: %" PRId64,
+           name, PRETTY(error > 0 ? sqrt(error / signal) : 0), shared, unshared);
+    return F8S_OK;
+}
+
+static f8s_status run_step(const struct replay *replay, const struct replay_step *step,
+                           f8s_context *context, struct trial *trial) {
+    bool is_repeat = step->is_capture && !trial->recipe;
+    TRY(replay_step_run(step, context, replay->micro_batches, is_repeat, &trial->results));
+    snprintf(trial->name, sizeof trial->name, "%s", is_repeat ? captured : context->recipe.name);
+    for (int i = 0; is_repeat && i < trial->results.count; i++)
+        if (safetensors_find(step->file, result_names[i]))
+            TRY(compare_with_capture(step, result_names[i], &trial->results.of[i]));
+    return F8S_OK;
+}
+
 static f8s_status run_file(const struct replay *replay, const char *path, f8s_context *context,
                            struct trial *trial) {
     struct replay_step step;
     f8s_status status = replay_step_open(&step, path, replay->micro_batches);
     if (status == F8S_OK)
-        status =
-            replay_step_run(&step, context, replay->micro_batches, !trial->recipe, &trial->results);
-    const char *name = step.is_capture && !trial->recipe ? captured : context->recipe.name;
-    snprintf(trial->name, sizeof trial->name, "%s", name);
+        status = run_step(replay, &step, context, trial);
     replay_step_close(&step);
     return status;
 }
