@@ -30,6 +30,11 @@ PORTABLE float *delayed_history(struct delayed_state *state) {
     return (float *)(state + 1);
 }
 
+/* The basis before an earlier update, or with DELAYED_LIVE the present one. */
+PORTABLE float delayed_basis(const struct delayed_state *state, int earlier) {
+    return earlier == DELAYED_LIVE ? state->basis : state->earlier[earlier];
+}
+
 /* The step's update number `update`, from 0. A tensor that was idle or all zeros does not age its
  * history, and an Inf in the history holds the scale where it is. */
 PORTABLE void delayed_update(struct delayed_entry entry, float amax, int64_t update) {

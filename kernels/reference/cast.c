@@ -159,14 +159,14 @@ static void cast_block(struct caster *caster, int64_t i, int64_t j) {
 }
 
 void reference_cast_copy(const struct matrix *source, const struct cast_target *target,
-                         float delayed_basis) {
+                         float history_basis) {
     const struct copy *copy = target->copy;
     const struct scheme *scheme = &copy->scheme;
     struct caster caster = {
         .view = view_of(source, copy->orientation == F8S_COLUMNWISE, scheme->hadamard),
         .copy = copy,
         .random = &target->random,
-        .basis = delayed_basis,
+        .basis = history_basis,
     };
     if (scheme_needs_tensor_amax(scheme))
         caster.basis = target->amax ? *target->amax : reference_amax(source, scheme->hadamard);
@@ -185,7 +185,7 @@ float reference_delayed_basis(const struct cast_job *job, float source_amax) {
     struct delayed_state *state = job->delayed;
     if (!state)
         return 0;
-    float basis = job->earlier == DELAYED_LIVE ? state->basis : state->earlier[job->earlier];
+    float basis = delayed_basis(state, job->earlier);
     if (!job->seed || basis != 0 || isinf(source_amax))
         return basis;
     if (job->record)

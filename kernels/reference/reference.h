@@ -20,7 +20,7 @@ void reference_sum_columns(const struct matrix *source, const struct matrix *res
  * and one copy. */
 float reference_delayed_basis(const struct cast_job *job, float source_amax);
 void reference_cast_copy(const struct matrix *source, const struct cast_target *target,
-                         float delayed_basis);
+                         float history_basis);
 
 /* Element (i, j) of a GEMM's product in FP64, and the sum of its terms' magnitudes. */
 double reference_dot(const struct copy *a, int64_t i, const struct copy *b, int64_t j,
@@ -49,7 +49,8 @@ static inline void summary_count_block(struct summary *summary, float amax, floa
     if (isnan(scale_inv))
         return;
     summary->scale_inv_min = smaller_nonzero(summary->scale_inv_min, scale_inv);
-    summary->scale_inv_max = fmaxf(summary->scale_inv_max, scale_inv);
+    if (scale_inv > summary->scale_inv_max)
+        summary->scale_inv_max = scale_inv;
 }
 
 /* Enters a column's largest finite magnitude among the outliers. */

@@ -1,0 +1,132 @@
+/* A cast: one walk makes both copies and all summaries, while each tile is in cache. Only amaxes
+ * that span tiles need a survey before it. */
+#include "kernels/cpu/target.h"
+#include "kernels/float_mode.h"
+#include "kernels/reference/reference.h"
+
+enum { OF_SOURCE = ORIENTATION_COUNT }; /* the place of its summary, after the targets' */
+
+struct cast {
+    const struct cast_job *job;
+    uint32_t parts;                           /* to measure of the source */
+    struct target targets[ORIENTATION_COUNT]; /* with no copy, if the tiles make none */
+    bool measures_error[ORIENTATION_COUNT];
+    float *amax; /* to raise to the source's, or NULL */
+    struct survey surveys[ORIENTATION_COUNT + 1];
+    int survey_count;
+};
+
+static const struct block_shape whole = {BLOCK_WHOLE, BLOCK_WHOLE};
+
+static void add_to_histogram(const struct visit *visit, const struct summary *summary,
+                             uint64_t *histogram) {
+    uint32_t counts[256] = {0};
+    visit->simd->count_exponents(&visit->tile, counts);
+    counts[0] -= (uint32_t)summary->zero_count;
+    for (int bin = 0; bin < HISTOGRAM_BINS; bin++)
+        if (counts[bin])
+            __atomic_fetch_add(&histogram[bin], counts[bin], __ATOMIC_RELAXED);
+}
+
+static void cast_tile(const void *job, struct visit *visit) {
+    const struct cast *cast = job;
+    for (int i = 0; i < ORIENTATION_COUNT; i++)
+        if (cast->targets[i].copy)
+            target_cast_tile(&cast->targets[i], visit,
+                             cast->measures_error[i] ? &visit->summaries[i] : NULL);
+
+    struct summary summary = {0};
+    if (cast->parts) {
+        struct tile tile = visit_take(visit);
+        visit->simd->measure(&tile, cast->parts, &summary);
+        summary_merge(&visit->summaries[OF_SOURCE], &summary);
+    }
+    if (cast->parts & MEASURE_HISTOGRAM)
+        add_to_histogram(visit, &summary, cast->job->probe.histogram);
+    if (cast->amax && cast->parts) {
+        raise_to(cast->amax, summary.inf_count ? INFINITY : fmaxf(-summary.min, summary.max));
+    } else if (cast->amax) {
+        struct tile tile = visit_take(visit);
+        float *found = visit->worker->scales.amax;
+        visit->simd->find_extremes(&tile, grid_of(&tile, whole), LARGEST, found);
+        raise_to(cast->amax, found[0]);
+    }
+}
+
+/* Asks for a survey, unless the same has been asked for. */
+static const struct survey *want_survey(struct cast *cast, struct block_shape shape,
+                                        bool hadamard) {
+    struct survey *survey = cast->surveys;
+    for (; survey < cast->surveys + cast->survey_count; survey++)
+        if (survey->shape.rows == shape.rows && survey->shape.cols == shape.cols &&
+            survey->hadamard == hadamard)
+            return survey;
+    cast->survey_count++;
+    *survey = (struct survey){shape, LARGEST, hadamard, NULL};
+    return survey;
+}
+
+static struct target plan_target(struct cast *cast, const struct cast_target *given) {
+    const struct scheme *scheme = &given->copy->scheme;
+    struct target target = {given->copy, &given->random, cast->job->source.dtype,
+                            .shape = target_shape(given->copy)};
+    if (scheme_needs_tensor_amax(scheme) && !given->amax)
+        target.survey = want_survey(cast, whole, scheme->hadamard);
+    else if (!scheme_is_per_tensor(scheme) && scheme->block_depth == BLOCK_WHOLE)
+        target.survey = want_survey(cast, target.shape, scheme->hadamard);
+    return target;
+}
+
+/* Once the surveys are in. */
+static void prepare_target(struct target *target, const struct cast_target *given,
+                           float history_basis) {
+    const struct copy *copy = target->copy;
+    target->basis = history_basis;
+    if (scheme_needs_tensor_amax(&copy->scheme)) {
+        target->basis = target->survey ? target->survey->results[0] : *given->amax;
+        target->survey = NULL;
+    }
+    if (copy->scheme.scaling == SCALING_NV)
+        *copy->amax = target->basis;
+    target_clear_padding(copy);
+}
+
+static f8s_status cast_in_tiles(struct device *device, const struct cast_job *job) {
+    struct cast cast = {job, .parts = probe_parts(&job->probe) & MEASURE_VALUES};
+    for (int i = 0; i < ORIENTATION_COUNT; i++)
+        if (job->targets[i].copy && target_suits_tiles(job->targets[i].copy))
+            cast.targets[i] = plan_target(&cast, &job->targets[i]);
+    const struct survey *seed = NULL;
+    if (job->delayed && job->seed && delayed_basis(job->delayed, job->earlier) == 0)
+        seed = want_survey(&cast, whole, false);
+    if (cast.survey_count > 0) {
+        f8s_status status = cpu_survey(device, &job->source, cast.surveys, cast.survey_count);
+        if (status != F8S_OK)
+            return status;
+    }
+
+    float basis = reference_delayed_basis(job, seed ? seed->results[0] : 0);
+    struct walk walk = {&job->source, cast_tile, .job = &cast};
+    walk.totals[OF_SOURCE] = cast.parts ? job->probe.summary : NULL;
+    cast.amax = job->delayed && job->record ? &job->delayed->amax : NULL;
+    for (int i = 0; i < ORIENTATION_COUNT; i++) {
+        const struct cast_target *given = &job->targets[i];
+        if (cast.targets[i].copy) {
+            prepare_target(&cast.targets[i], given, basis);
+            cast.measures_error[i] = probe_parts(&given->probe) & MEASURE_ERROR;
+            walk.totals[i] = cast.measures_error[i] ? given->probe.summary : NULL;
+        } else if (given->copy) {
+            reference_cast_copy(&job->source, given, basis);
+        }
+    }
+    return cpu_walk(device, &walk);
+}
+
+f8s_status cpu_cast(struct device *device, const struct cast_job *job) {
+    if (matrix_is_empty(&job->source))
+        return reference_backend.cast(device, job);
+    struct float_mode saved = float_mode_enter();
+    f8s_status status = cast_in_tiles(device, job);
+    float_mode_leave(saved);
+    return status;
+}

@@ -1,0 +1,90 @@
+/* The inner loops, which simd/ compiles once for each instruction set. They work on one tile at a
+ * time and know nothing of threads or layouts. */
+#pragma once
+
+#include "kernels/backend.h"
+
+enum {
+    TILE_ROWS = 128, /* the tallest named block */
+    TILE_COLS = 256,
+    TILE_SIZE = TILE_ROWS * TILE_COLS,
+    WIDEST_VECTOR = 16, /* in floats; also the shortest side of a block, other than 1 */
+    GRID_SIZE = TILE_SIZE / WIDEST_VECTOR
+};
+
+/* FP32 values, small enough to stay in cache. Zeros pad each row to a whole vector. */
+struct tile {
+    const float *values;
+    int64_t stride;
+    int rows, cols;
+    ptrdiff_t ahead; /* the bytes from a value to its place in the next tile, to prefetch */
+};
+
+/* A tile's blocks. Their sides are powers of two, and block (i, j) is number i * stride + j. */
+struct grid {
+    int row_shift, col_shift;
+    int down, across, stride;
+};
+
+/* What to find in each block, which is 0 if there is none. */
+enum extreme { LARGEST, LARGEST_FINITE, SMALLEST_NONZERO_FINITE };
+
+struct block_scales {
+    _Alignas(64) float amax[GRID_SIZE];
+    float multiplier[GRID_SIZE], inverse[GRID_SIZE];
+    uint8_t code[GRID_SIZE];
+};
+
+/* A tile to turn into codes of a floating-point format, one to a byte, in whole vectors. */
+struct encoding {
+    const struct scheme *scheme;
+    struct grid grid;
+    const struct block_scales *scales;
+    const uint8_t *dither; /* for stochastic rounding, in rows of TILE_COLS */
+    uint8_t *codes;
+    int64_t codes_stride;
+    struct summary *summary; /* an empty one to measure the error into, or NULL */
+};
+
+/* Neighbouring codes, one to a byte, with a scale for each or for each WIDEST_VECTOR of them. */
+struct code_run {
+    const uint8_t *codes;
+    int count;
+    const float *scales;
+    bool scale_each;
+};
+
+/* A summary has to be empty. */
+struct simd {
+    void (*widen)(const void *from, f8s_dtype dtype, int64_t count, float *to);
+    void (*narrow)(const float *from, int64_t count, f8s_dtype dtype, void *to);
+    /* Into rows of TILE_COLS, as many as the tile's rounded up to HADAMARD_SIZE. */
+    void (*hadamard)(const struct tile *tile, float *result);
+
+    void (*find_extremes)(const struct tile *tile, struct grid grid, enum extreme extreme,
+                          float result[GRID_SIZE]);
+    /* From scales->amax, or from the `basis` of a scheme that has one scale. */
+    void (*choose_scales)(const struct scheme *scheme, f8s_dtype source, float basis, int count,
+                          struct block_scales *scales);
+    /* Byte scales, as copy_scale_inv() reads them, in whole vectors. */
+    void (*decode_scales)(const struct copy *copy, const uint8_t *codes, int count, float *scales);
+    void (*draw_dither)(const struct random_stream *stream, int64_t row, int64_t col, int rows,
+                        int cols, uint8_t *dither);
+    void (*encode)(const struct tile *tile, const struct encoding *encoding);
+    void (*decode)(struct element element, const struct code_run *run, float *values);
+
+    /* From rows of TILE_COLS to rows of TILE_ROWS. */
+    void (*transpose_codes)(const uint8_t *from, int rows, int cols, uint8_t *to);
+    void (*pack_nibbles)(const uint8_t *from, int count, uint8_t *to);
+    void (*unpack_nibbles)(const uint8_t *from, int count, uint8_t *to);
+
+    void (*measure)(const struct tile *tile, uint32_t parts, struct summary *summary);
+    /* Of two tensors, or, with the largest value of its type as `limit`, of a dense cast. */
+    void (*compare)(const struct tile *exact, const struct tile *approximation, float limit,
+                    struct summary *summary);
+    /* Adds up the tile's exponent fields, those of zeros, NaN and Inf among them. */
+    void (*count_exponents)(const struct tile *tile, uint32_t counts[256]);
+    void (*add_rows)(const struct tile *tile, double sums[TILE_COLS]);
+};
+
+extern const struct simd simd_avx2, simd_avx512, simd_neon;

@@ -1,0 +1,27 @@
+/* The one source of the inner loops. Each instruction set includes it after its vector layer. */
+#pragma once
+
+#include "kernels/cpu/simd/codes.h"
+#include "kernels/cpu/simd/dense.h"
+#include "kernels/cpu/simd/dither.h"
+#include "kernels/cpu/simd/measure.h"
+#include "kernels/cpu/simd/scales.h"
+
+const struct simd SIMD_TABLE = {
+    .widen = widen,
+    .narrow = narrow,
+    .hadamard = hadamard,
+    .find_extremes = find_extremes,
+    .choose_scales = choose_scales,
+    .decode_scales = decode_scales,
+    .draw_dither = draw_dither,
+    .encode = encode,
+    .decode = decode,
+    .transpose_codes = transpose_codes,
+    .pack_nibbles = pack_nibbles,
+    .unpack_nibbles = unpack_nibbles,
+    .measure = measure,
+    .compare = compare,
+    .count_exponents = count_exponents,
+    .add_rows = add_rows,
+};

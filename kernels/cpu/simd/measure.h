@@ -1,0 +1,202 @@
+/* Summaries of a tile. */
+#pragma once
+
+#include "kernels/cpu/simd/sums.h"
+
+/* Powers are summed about a pivot near the mean, so that little cancels when they are centred. */
+struct tally {
+    vf min, max;
+    vu below_smallest; /* the least of magnitude - 1, which wraps for 0 */
+    vu nonzero;
+    struct nonfinite_counts nonfinite;
+    struct sum magnitudes, powers[4];
+};
+
+/* The mean of some finite values along the diagonal, or else any finite value. */
+static float choose_pivot(const struct tile *tile) {
+    enum { SAMPLES = 16 };
+    double sum = 0;
+    int count = 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        float x = tile->values[i * tile->rows / SAMPLES * tile->stride + i * tile->cols / SAMPLES];
+        sum += isfinite(x) ? x : 0;
+        count += isfinite(x) != 0;
+    }
+    if (count > 0)
+        return (float)(sum / count);
+    for (int row = 0; row < tile->rows; row++)
+        for (int col = 0; col < tile->cols; col++)
+            if (isfinite(tile->values[row * tile->stride + col]))
+                return tile->values[row * tile->stride + col];
+    return 0;
+}
+
+/* Adds the lanes of `x` that are `present`, which is all of them if that is NULL. */
+INLINE void tally_add(struct tally *tally, vf x, const mask *present, vf pivot, bool kurtosis,
+                      bool careful) {
+    vu magnitude = magnitude_of(x);
+    vf low = x;
+    vf high = x;
+    if (careful)
+        count_nonfinite(&tally->nonfinite, magnitude);
+    if (careful || present) {
+        mask counts = careful ? is_finite(magnitude) : *present;
+        if (present)
+            counts &= *present;
+        magnitude = vu_select(counts, magnitude, vu_all(0));
+        low = vf_select(counts, x, vf_all(INFINITY));
+        high = vf_select(counts, x, vf_all(-INFINITY));
+        x = vf_select(counts, x, pivot);
+    }
+    tally->min = vf_min(tally->min, low);
+    tally->max = vf_max(tally->max, high);
+    tally->below_smallest = vu_min(tally->below_smallest, magnitude - 1);
+    tally->nonzero = vu_count(tally->nonzero, is_nonzero(magnitude));
+
+    struct term deviation = term_difference(x, pivot);
+    sum_add(&tally->magnitudes, term_of((vf)magnitude), careful);
+    sum_add(&tally->powers[0], deviation, careful);
+    sum_add_product(&tally->powers[1], deviation, deviation, careful);
+    if (kurtosis) {
+        struct term square = term_square(deviation);
+        sum_add_product(&tally->powers[2], square, deviation, careful);
+        sum_add_product(&tally->powers[3], square, square, careful);
+    }
+}
+
+INLINE struct tally tally_tile(struct tile tile, float pivot, bool kurtosis, bool careful) {
+    struct tally tally = {vf_all(INFINITY), vf_all(-INFINITY), .below_smallest = ~vu_all(0)};
+    mask tail = vu_above(vu_all((uint32_t)tile.cols % LANES), vu_lane_numbers());
+    for (int row = 0; row < tile.rows; row++) {
+        const float *values = tile.values + row * tile.stride;
+        int col = 0;
+        for (; col + LANES <= tile.cols; col += LANES)
+            tally_add(&tally, load_ahead(values + col, tile.ahead), NULL, vf_all(pivot), kurtosis,
+                      careful);
+        if (col < tile.cols)
+            tally_add(&tally, vf_load(values + col), &tail, vf_all(pivot), kurtosis, careful);
+        sum_end_row(&tally.magnitudes);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            sum_end_row(&tally.powers[i]);
+    }
+    return tally;
+}
+
+static void report_extremes(const struct tally *tally, struct summary *summary) {
+    float min = INFINITY;
+    float max = -INFINITY;
+    uint32_t below_smallest = UINT32_MAX;
+    for (int lane = 0; lane < LANES; lane++) {
+        min = tally->min[lane] < min ? tally->min[lane] : min;
+        max = tally->max[lane] > max ? tally->max[lane] : max;
+        if (tally->below_smallest[lane] < below_smallest)
+            below_smallest = tally->below_smallest[lane];
+    }
+    summary->min = min + 0.0F;
+    summary->max = max + 0.0F;
+    summary->min_nonzero = float_from_bits(below_smallest + 1);
+}
+
+/* Returns whether a quick tally was good enough. */
+static bool report_tally(const struct tally *tally, const struct tile *tile, float pivot,
+                         bool kurtosis, struct summary *summary) {
+    *summary = (struct summary){0};
+    report_counts(tile, tally->nonfinite, tally->nonzero, summary);
+    double count = (double)summary_finite_count(summary);
+    if (count == 0)
+        return true;
+    report_extremes(tally, summary);
+
+    double s1 = sum_total(tally->powers[0]);
+    double s2 = sum_total(tally->powers[1]);
+    double s3 = sum_total(tally->powers[2]);
+    double s4 = sum_total(tally->powers[3]);
+    double shift = s1 / count;
+    summary->abs_sum = sum_total(tally->magnitudes);
+    summary->mean = pivot + shift;
+    summary->m2 = s2 - shift * s1;
+    if (kurtosis) {
+        summary->m3 = s3 - shift * (3 * s2 - 2 * shift * s1);
+        summary->m4 = s4 - shift * (4 * s3 - shift * (6 * s2 - 3 * shift * s1));
+    }
+    if (!isfinite(summary->abs_sum))
+        return false;
+    return summary->min == summary->max ||
+           (is_trustworthy(s2) && s2 < 1.5 * summary->m2 && (!kurtosis || is_trustworthy(s4)));
+}
+
+static void measure(const struct tile *tile, uint32_t parts, struct summary *summary) {
+    float pivot = choose_pivot(tile);
+    bool kurtosis = parts & MEASURE_KURTOSIS;
+    struct tally tally =
+        kurtosis ? tally_tile(*tile, pivot, true, false) : tally_tile(*tile, pivot, false, false);
+    if (report_tally(&tally, tile, pivot, kurtosis, summary))
+        return;
+    tally = tally_tile(*tile, pivot, true, true);
+    report_tally(&tally, tile, pivot, kurtosis, summary);
+}
+
+INLINE void compare_pairs(struct errors *errors, struct sum *approximation, vf x, vf y,
+                          bool careful) {
+    if (careful) {
+        vu worse = vu_max(magnitude_of(x), magnitude_of(y));
+        count_nonfinite(&errors->nonfinite, worse);
+        x = vf_select(is_finite(worse), x, vf_all(0));
+        y = vf_select(is_finite(worse), y, vf_all(0));
+    }
+    errors_add(errors, x, y, careful);
+    sum_add_product(approximation, term_of(y), term_of(y), careful);
+}
+
+INLINE void compare_as(struct tile exact, struct tile other, float limit, bool careful,
+                       struct summary *summary) {
+    struct errors errors = {0};
+    struct sum approximation = {0};
+    for (int row = 0; row < exact.rows; row++) {
+        for (int col = 0; col < exact.cols; col += LANES) {
+            vf x = load_ahead(exact.values + row * exact.stride + col, exact.ahead);
+            vf y = load_ahead(other.values + row * other.stride + col, other.ahead);
+            if (limit == 0)
+                compare_pairs(&errors, &approximation, x, y, careful);
+            else
+                errors_add_cast(&errors, magnitude_of(x), magnitude_of(y),
+                                vu_above(magnitude_of(x), (vu)vf_all(limit)), careful);
+        }
+        errors_end_row(&errors);
+        sum_end_row(&approximation);
+    }
+    errors_report(&errors, &exact, summary);
+    summary->approximation = sum_total(approximation);
+}
+
+static void compare(const struct tile *exact, const struct tile *approximation, float limit,
+                    struct summary *summary) {
+    compare_as(*exact, *approximation, limit, false, summary);
+    if (!errors_are_trustworthy(summary) || (limit == 0 && !is_trustworthy(summary->approximation)))
+        compare_as(*exact, *approximation, limit, true, summary);
+}
+
+/* Neighbours mostly share an exponent, and would queue for one counter, so they take turns. */
+static void count_exponents(const struct tile *tile, uint32_t counts[256]) {
+    enum { TURNS = 8 };
+    uint16_t turns[256][TURNS] = {{0}};
+    uint8_t exponents[TILE_COLS] = {0};
+    struct tile t = *tile;
+    for (int row = 0; row < t.rows; row++) {
+        for (int col = 0; col < t.cols; col += LANES) {
+            vf x = load_ahead(t.values + row * t.stride + col, t.ahead);
+            vu_store_bytes(exponents + col, magnitude_of(x) >> MANTISSA_BITS);
+        }
+        int col = 0;
+        for (; col + TURNS <= t.cols; col += TURNS)
+#pragma GCC unroll 8
+            for (int turn = 0; turn < TURNS; turn++)
+                turns[exponents[col + turn]][turn]++;
+        for (; col < t.cols; col++)
+            turns[exponents[col]][0]++;
+    }
+    for (int exponent = 0; exponent < 256; exponent++)
+        for (int turn = 0; turn < TURNS; turn++)
+            counts[exponent] += turns[exponent][turn];
+}

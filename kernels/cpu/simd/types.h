@@ -1,0 +1,26 @@
+/* The vector types, of LANES elements. Arithmetic on them is C's, by the compilers' extension.
+ *
+ * An instruction set defines LANES, includes this, defines `mask` and what operators cannot say:
+ *
+ *   vf_min, vf_max, vf_fma          of floats that are not NaN
+ *   vu_min, vu_max, vu_mul_high     unsigned
+ *   vu_pair_max(a, b)               the larger of each two neighbours, a's and then b's
+ *   vu_above, vu_equal              masks, of values below 2^31; & joins them
+ *   vu_select, vu_count             by a mask: choose, and add 1
+ *   vd_low, vd_high                 half of the floats as doubles
+ *   vu_load_bytes, vu_store_bytes   LANES integers of 8 bits; likewise _halves, of 16
+ *   vf_load_fp16, vf_store_fp16
+ *   vb_zip_low, vb_zip_high         two halves of 16 bytes, interleaved
+ *
+ * and then includes kernels.h. */
+#pragma once
+
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef float vf __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
+typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef double vd __attribute__((vector_size(4 * LANES)));
+typedef uint8_t vb __attribute__((vector_size(16)));

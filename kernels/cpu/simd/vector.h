@@ -1,0 +1,87 @@
+/* What every instruction set gets from its vector layer.
+ *
+ * Magnitudes are handled as their bits: those of non-negative floats order as integers do, with
+ * Inf and then NaN on top, and every instruction set agrees on what an integer comparison means. */
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+enum { SIGNLESS = 0x7FFFFFFF, INF_BITS = 0x7F800000, MANTISSA_BITS = 23 };
+
+INLINE vu vu_all(uint32_t value) {
+    return (vu){0} + value;
+}
+
+INLINE vf vf_all(float value) {
+    return (vf)vu_all(float_bits(value));
+}
+
+INLINE vu vu_load(const void *from) {
+    vu vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+INLINE vf vf_load(const float *from) {
+    return (vf)vu_load(from);
+}
+
+INLINE void vu_store(void *to, vu vector) {
+    memcpy(to, &vector, sizeof vector);
+}
+
+INLINE void vf_store(float *to, vf vector) {
+    vu_store(to, (vu)vector);
+}
+
+INLINE vu vu_lane_numbers(void) {
+    static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vu_load(numbers);
+}
+
+INLINE vf vf_from_integers(vu integers) {
+    return __builtin_convertvector((vi)integers, vf);
+}
+
+INLINE vf vf_select(mask where, vf then, vf otherwise) {
+    return (vf)vu_select(where, (vu)then, (vu)otherwise);
+}
+
+INLINE vu magnitude_of(vf x) {
+    return (vu)x & SIGNLESS;
+}
+
+INLINE mask is_nan(vu magnitude) {
+    return vu_above(magnitude, vu_all(INF_BITS));
+}
+
+INLINE mask is_inf(vu magnitude) {
+    return vu_equal(magnitude, vu_all(INF_BITS));
+}
+
+INLINE mask is_finite(vu magnitude) {
+    return vu_above(vu_all(INF_BITS), magnitude);
+}
+
+INLINE mask is_zero(vu magnitude) {
+    return vu_equal(magnitude, vu_all(0));
+}
+
+INLINE mask is_nonzero(vu magnitude) {
+    return vu_above(magnitude, vu_all(0));
+}
+
+INLINE uint64_t vu_total(vu counts) {
+    uint32_t total = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        total += counts[lane];
+    return total;
+}
+
+/* Loads from a tile, and asks for the same place in the next. The address may be beyond the
+ * tensor, which a prefetch allows and pointer arithmetic does not. */
+INLINE vf load_ahead(const float *from, ptrdiff_t ahead) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)ahead), 0, 2);
+    return vf_load(from);
+}

@@ -1,0 +1,22 @@
+/* Making one copy of a cast, a tile at a time. */
+#pragma once
+
+#include "kernels/cpu/walk.h"
+
+struct target {
+    const struct copy *copy;
+    const struct random_stream *random;
+    f8s_dtype source_dtype;
+    struct block_shape shape;
+    const struct survey *survey; /* of its blocks' amaxes, if they span tiles */
+    float basis;                 /* the tensor-wide amax, for the schemes that have one */
+};
+
+/* Whether the tiled kernels make this copy. The reference makes the others. */
+bool target_suits_tiles(const struct copy *copy);
+struct block_shape target_shape(const struct copy *copy);
+
+void target_clear_padding(const struct copy *copy);
+
+/* Casts the visited tile, and merges its error into `summary` unless that is NULL. */
+void target_cast_tile(const struct target *target, struct visit *visit, struct summary *summary);

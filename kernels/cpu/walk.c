@@ -1,0 +1,114 @@
+#include "kernels/cpu/walk.h"
+
+#include "kernels/hadamard.h"
+
+enum { MOST_CHUNKS = 1024, ELEMENTS_PER_THREAD = TILE_SIZE };
+
+struct walker {
+    const struct walk *walk;
+    const struct simd *simd;
+    struct worker *workers;
+    struct summary (*summaries)[WALK_SUMMARIES];
+    int64_t across, tiles, chunks;
+};
+
+struct worker *cpu_workers(struct device *device, const struct matrix *matrix, int *threads) {
+    *threads = cpu_threads((double)matrix->rows * (double)matrix->cols / ELEMENTS_PER_THREAD);
+    return cpu_workspace(device, FOR_WORKERS, (size_t)*threads * sizeof(struct worker));
+}
+
+struct tile tile_load(const struct simd *simd, const struct matrix *matrix, int64_t row,
+                      int64_t col, float buffer[TILE_SIZE]) {
+    struct matrix part = matrix_part(matrix, row, col, TILE_ROWS, TILE_COLS);
+    struct tile tile = {part.data, part.stride, (int)part.rows, (int)part.cols, 0};
+    bool ends_band = col + TILE_COLS >= matrix->cols;
+    int64_t to_next = ends_band ? TILE_ROWS * matrix->stride - col : TILE_COLS;
+    if (part.dtype == F8S_FP32 && part.cols % WIDEST_VECTOR == 0) {
+        tile.ahead = to_next * (int64_t)sizeof(float);
+        return tile;
+    }
+    int64_t padded = round_up(part.cols, WIDEST_VECTOR);
+    for (int64_t i = 0; i < part.rows; i++) {
+        float *values = buffer + i * padded;
+        memset(values + padded - WIDEST_VECTOR, 0, WIDEST_VECTOR * sizeof *values);
+        simd->widen(matrix_part(&part, i, 0, 1, part.cols).data, part.dtype, part.cols, values);
+    }
+    tile.values = buffer;
+    tile.stride = padded;
+    return tile;
+}
+
+struct tile visit_take_rotated(struct visit *visit) {
+    struct tile tile = visit_take(visit);
+    visit->simd->hadamard(&tile, visit->worker->rotated);
+    return (struct tile){visit->worker->rotated, TILE_COLS, (int)round_up(tile.rows, HADAMARD_SIZE),
+                         tile.cols, 0};
+}
+
+static void walk_chunk(void *job, int64_t chunk, int thread) {
+    const struct walker *walker = job;
+    const struct walk *walk = walker->walk;
+    struct visit visit = {walker->simd, .worker = &walker->workers[thread]};
+    if (walker->summaries)
+        visit.summaries = memset(walker->summaries[chunk], 0, sizeof walker->summaries[chunk]);
+    int64_t end = walker->tiles * (chunk + 1) / walker->chunks;
+    for (int64_t tile = walker->tiles * chunk / walker->chunks; tile < end; tile++) {
+        visit.row = tile / walker->across * TILE_ROWS;
+        visit.col = tile % walker->across * TILE_COLS;
+        visit.tile =
+            tile_load(walker->simd, walk->source, visit.row, visit.col, visit.worker->staged);
+        walk->visit(walk->job, &visit);
+    }
+}
+
+static void merge_chunks(void *job, int64_t which, int thread) {
+    (void)thread;
+    const struct walker *walker = job;
+    for (int64_t chunk = 0; walker->walk->totals[which] && chunk < walker->chunks; chunk++)
+        summary_merge(walker->walk->totals[which], &walker->summaries[chunk][which]);
+}
+
+f8s_status cpu_walk(struct device *device, const struct walk *walk) {
+    struct walker walker = {walk, cpu_simd(device),
+                            .across = divide_up(walk->source->cols, TILE_COLS)};
+    walker.tiles = walker.across * divide_up(walk->source->rows, TILE_ROWS);
+    walker.chunks = min_i64(walker.tiles, MOST_CHUNKS);
+    int threads;
+    walker.workers = cpu_workers(device, walk->source, &threads);
+    if (!walker.workers)
+        return F8S_ERROR_MEMORY;
+    if (walk->totals[0] || walk->totals[1] || walk->totals[2]) {
+        walker.summaries =
+            cpu_workspace(device, FOR_SUMMARIES, (size_t)walker.chunks * sizeof *walker.summaries);
+        if (!walker.summaries)
+            return F8S_ERROR_MEMORY;
+    }
+    cpu_run(threads, walker.chunks, walk_chunk, &walker);
+    if (walker.summaries)
+        cpu_run(1, WALK_SUMMARIES, merge_chunks, &walker);
+    return F8S_OK;
+}
+
+static bool side_suits(int64_t side, int tile_side) {
+    return side == BLOCK_WHOLE || side == 1 || (side >= WIDEST_VECTOR && tile_side % side == 0);
+}
+
+bool blocks_suit_tiles(struct block_shape shape) {
+    return side_suits(shape.rows, TILE_ROWS) && side_suits(shape.cols, TILE_COLS) &&
+           !(shape.rows == 1 && shape.cols == 1);
+}
+
+struct grid grid_of(const struct tile *tile, struct block_shape shape) {
+    int width = WIDEST_VECTOR;
+    while (width < tile->cols)
+        width *= 2;
+    int rows = shape.rows == BLOCK_WHOLE ? TILE_ROWS : (int)shape.rows;
+    int cols = shape.cols == BLOCK_WHOLE ? width : (int)min_i64(shape.cols, width);
+    return (struct grid){
+        .row_shift = __builtin_ctz((unsigned)rows),
+        .col_shift = __builtin_ctz((unsigned)cols),
+        .down = (tile->rows + rows - 1) / rows,
+        .across = (tile->cols + cols - 1) / cols,
+        .stride = width / cols,
+    };
+}

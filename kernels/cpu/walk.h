@@ -1,0 +1,87 @@
+/* A pass over a matrix, tile by tile, on as many threads as it is worth.
+ *
+ * Tiles are grouped into chunks by the matrix's shape alone. Each chunk has summaries of its own,
+ * which are merged in order, so that no result depends on the number of threads. */
+#pragma once
+
+#include "kernels/cpu/device.h"
+
+/* A thread's buffers. */
+struct worker {
+    float staged[TILE_SIZE]; /* the tile, unless it can be read where it is */
+    float rotated[TILE_SIZE];
+    float decoded[TILE_SIZE];
+    struct block_scales scales;
+    uint8_t codes[TILE_SIZE], transposed[TILE_SIZE], dither[TILE_SIZE];
+};
+
+struct visit {
+    const struct simd *simd;
+    struct worker *worker;
+    struct tile tile;
+    int64_t row, col;          /* of the tile in the matrix */
+    struct summary *summaries; /* the chunk's, to merge into */
+};
+
+enum { WALK_SUMMARIES = 1 + ORIENTATION_COUNT };
+
+struct walk {
+    const struct matrix *source;
+    void (*visit)(const void *job, struct visit *visit);
+    const void *job;
+    struct summary *totals[WALK_SUMMARIES]; /* where to merge the chunks' summaries, or NULL */
+};
+
+f8s_status cpu_walk(struct device *device, const struct walk *walk);
+
+/* Buffers for each thread that a matrix of this size is worth, or NULL as cpu_workspace() gives. */
+struct worker *cpu_workers(struct device *device, const struct matrix *matrix, int *threads);
+
+/* The tile at (row, col), in `buffer` if it has to be widened or padded. */
+struct tile tile_load(const struct simd *simd, const struct matrix *matrix, int64_t row,
+                      int64_t col, float buffer[TILE_SIZE]);
+
+/* The visited tile, for a kernel to read. Only the first to take it prefetches the next. */
+static inline struct tile visit_take(struct visit *visit) {
+    struct tile tile = visit->tile;
+    visit->tile.ahead = 0;
+    return tile;
+}
+
+/* Its Hadamard transform. */
+struct tile visit_take_rotated(struct visit *visit);
+
+/* The sides of blocks, along the matrix's own axes. Either may be BLOCK_WHOLE. */
+struct block_shape {
+    int64_t rows, cols;
+};
+
+/* Whether the kernels take such blocks: whole sides, or those that divide a tile's. */
+bool blocks_suit_tiles(struct block_shape shape);
+struct grid grid_of(const struct tile *tile, struct block_shape shape);
+
+/* A search for the extreme of each block, for blocks that span tiles. */
+struct survey {
+    struct block_shape shape; /* one side is BLOCK_WHOLE, and the other is that or 1 */
+    enum extreme extreme;     /* one of the largest */
+    bool hadamard;
+    float *results; /* by row, by column, or just one */
+};
+
+/* Where the results for the tile at (row, col) start. */
+static inline int64_t survey_index(const struct survey *survey, int64_t row, int64_t col) {
+    return block_containing(row, survey->shape.rows) + block_containing(col, survey->shape.cols);
+}
+
+/* Makes some surveys in one pass. Their results last until the next. */
+f8s_status cpu_survey(struct device *device, const struct matrix *source, struct survey *surveys,
+                      int count);
+
+/* A maximum is the same in any order, so threads may share one. */
+static inline void raise_to(float *result, float value) {
+    float seen;
+    __atomic_load(result, &seen, __ATOMIC_RELAXED);
+    while (value > seen && !__atomic_compare_exchange(result, &seen, &value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED))
+        continue;
+}
