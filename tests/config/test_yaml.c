@@ -159,7 +159,7 @@ static void limits_give_a_refusal(void **state) {
     assert_refused(load(text), F8S_ERROR_CONFIG, "limit of 32 levels");
 
     int used = snprintf(text, sizeof text, "a: &a [x]\n");
-    for (char name = 'b'; name <= 'z'; name++)
+    for (int name = 'b'; name <= 'z'; name++)
         used += snprintf(text + used, sizeof text - (size_t)used, "%c: &%c [*%c, *%c, *%c]\n", name,
                          name, name - 1, name - 1, name - 1);
     assert_refused(load(text), F8S_ERROR_CONFIG, "limit of 32 MiB");

@@ -177,27 +177,46 @@ static f8s_status run_check(struct call *call) {
     return status;
 }
 
-static const struct flag flags[] = {
-    {"layers", FLAG_LIST, "A,B,...", .help = "show the plan of these layers"},
-    {"db", FLAG_TEXT, "DB", .help = "take the layers and the recipe from a run in this database"},
-    RUN_FLAG,
-    {"recipe", FLAG_TEXT, "RECIPE", "the recipe that the config edits", .fallback = "current"},
-    {"step", FLAG_INTEGER, "N", "show the plan at this step", .fallback = "0"},
-    {"device", FLAG_TEXT, "DEVICE", "cpu, cuda or cuda:N, for the column `native`",
-     .fallback = "cpu"},
-    {"dtype", FLAG_CHOICE, "fp32|bf16|fp16", "the tensors' type, for the same", .fallback = "fp32"},
-    PLUGINS_FLAG,
-    FORMAT_FLAG,
-    END_OF_FLAGS,
-};
-
 const struct command check_command = {
     .name = "check",
     .summary = "validate a config, and show the plan that it gives",
     .operands = "CONFIG[:CONFIG...]",
     .min_operands = 1,
     .max_operands = 1,
-    .flags = flags,
+    .flags =
+        (const struct flag[]){
+            {.name = "layers",
+             .kind = FLAG_LIST,
+             .value = "A,B,...",
+             .help = "show the plan of these layers"},
+            {.name = "db",
+             .kind = FLAG_TEXT,
+             .value = "DB",
+             .help = "take the layers and the recipe from a run in this database"},
+            RUN_FLAG,
+            {.name = "recipe",
+             .kind = FLAG_TEXT,
+             .value = "RECIPE",
+             .help = "the recipe that the config edits",
+             .fallback = "current"},
+            {.name = "step",
+             .kind = FLAG_INTEGER,
+             .value = "N",
+             .help = "show the plan at this step",
+             .fallback = "0"},
+            {.name = "device",
+             .kind = FLAG_TEXT,
+             .value = "DEVICE",
+             .help = "cpu, cuda or cuda:N, for the column `native`",
+             .fallback = "cpu"},
+            {.name = "dtype",
+             .kind = FLAG_CHOICE,
+             .value = "fp32|bf16|fp16",
+             .help = "the tensors' type, for the same column",
+             .fallback = "fp32"},
+            PLUGINS_FLAG,
+            FORMAT_FLAG,
+            END_OF_FLAGS},
     .description =
         "Loads a config as a run would, and reports its first mistake with the line and column.\n\n"
         "Given layers, it shows the scheme of each operand of each GEMM, and of each result that "
