@@ -237,7 +237,20 @@ void notice(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    fflush(stdout); /* so that the two keep their order in one pipe */
     fputs("fp8scope: ", stderr);
     text_print_safely(stderr, message);
     fputc('\n', stderr);
+}
+
+f8s_status call_end_table(struct call *call, struct table *table, f8s_status status,
+                          const char *if_empty) {
+    f8s_status ended = table_end(table);
+    TRY(status);
+    TRY(ended);
+    if (table->row_count == 0) {
+        notice("%s", if_empty);
+        call->exit_code = EXIT_NO_ROWS;
+    }
+    return F8S_OK;
 }

@@ -101,3 +101,8 @@ struct step_range flag_steps(const struct call *call, const char *name);
 
 /* Writes "fp8scope: MESSAGE" on stderr, with users' text made safe. */
 void notice(const char *format, ...) PRINTF_LIKE(1);
+
+/* Ends a report's table. With no rows it gives the notice `if_empty`, and sets EXIT_NO_ROWS.
+ * Returns `status`, that of making the rows, unless it is F8S_OK and the table has failed. */
+f8s_status call_end_table(struct call *call, struct table *table, f8s_status status,
+                          const char *if_empty);

@@ -41,22 +41,33 @@ static f8s_status check_header(struct database *database) {
                           big_endian_32(header + VERSION_OFFSET));
 }
 
+/* Whatever the name holds, it names a file. NULL if memory runs out. */
+static char *make_uri(const char *path, const char *query) {
+    sqlite3_str *uri = sqlite3_str_new(NULL);
+    sqlite3_str_appendall(uri, path[0] == '/' ? "file://" : "file:./");
+    for (; *path; path++)
+        sqlite3_str_appendf(uri, strchr("%?#", *path) ? "%%%02X" : "%c", *path);
+    sqlite3_str_appendf(uri, "?%s", query);
+    return sqlite3_str_finish(uri);
+}
+
 static void disconnect(struct database *database) {
     sqlite3_stmt *statement;
     while (database->connection && (statement = sqlite3_next_stmt(database->connection, NULL)))
         sqlite3_finalize(statement);
     sqlite3_close(database->connection);
+    sqlite3_free(database->uri);
     database->connection = NULL;
+    database->uri = NULL;
 }
 
 static f8s_status open_connection(struct database *database, int flags, const char *query) {
     disconnect(database);
-    char *uri = database_uri(database->path, query);
-    if (!uri)
+    database->uri = make_uri(database->path, query);
+    if (!database->uri)
         return FAIL_MEMORY();
-    int code = sqlite3_open_v2(uri, &database->connection,
+    int code = sqlite3_open_v2(database->uri, &database->connection,
                                flags | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX, NULL);
-    sqlite3_free(uri);
     if (code != SQLITE_OK)
         return database_fail(database);
     sqlite3_busy_timeout(database->connection,

@@ -111,12 +111,3 @@ char *database_rank_path(const char *path, int rank) {
     return asprintf(&result, "%.*s.rank%d%s", stem_length, path, rank, extension) < 0 ? NULL
                                                                                       : result;
 }
-
-char *database_uri(const char *path, const char *query) {
-    sqlite3_str *uri = sqlite3_str_new(NULL);
-    sqlite3_str_appendall(uri, path[0] == '/' ? "file://" : "file:./");
-    for (; *path; path++)
-        sqlite3_str_appendf(uri, strchr("%?#", *path) ? "%%%02X" : "%c", *path);
-    sqlite3_str_appendf(uri, "?%s", query);
-    return sqlite3_str_finish(uri);
-}

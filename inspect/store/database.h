@@ -13,6 +13,7 @@
 struct database {
     sqlite3 *connection;
     char *path;
+    char *uri; /* by which it was opened, and can be attached */
     bool is_writer;
 };
 
@@ -79,7 +80,3 @@ f8s_status database_run(struct database *database, const char *sql,
 /* The file in which one rank keeps its part of the database at `path`: NAME.db gives
  * NAME.rankN.db. The caller frees it. NULL if memory runs out. */
 char *database_rank_path(const char *path, int rank);
-
-/* A URI for a file, whatever its name holds, with `query` after the question mark. The caller
- * passes it to sqlite3_free. NULL if memory runs out. */
-char *database_uri(const char *path, const char *query);

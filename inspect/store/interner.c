@@ -41,6 +41,16 @@ f8s_status interner_add(struct interner *interner, const char *name, int *index)
     return F8S_OK;
 }
 
+f8s_status interner_keep(struct interner *interner, const char *name, const char **kept) {
+    *kept = NULL;
+    if (!name)
+        return F8S_OK;
+    int index;
+    TRY(interner_add(interner, name, &index));
+    *kept = interner->names.items[index];
+    return F8S_OK;
+}
+
 const char *interner_nearest(const struct interner *interner, const char *word) {
     struct nearest nearest = {.word = word};
     for (size_t i = 0; i < interner->names.count; i++)

@@ -12,6 +12,9 @@ struct interner {
 /* Adds the name unless it is there. */
 f8s_status interner_add(struct interner *interner, const char *name, int *index);
 
+/* The same, and gives the set's own copy. NULL stays NULL. */
+f8s_status interner_keep(struct interner *interner, const char *name, const char **kept);
+
 /* The name's number, or -1. */
 int interner_find(const struct interner *interner, const char *name);
 

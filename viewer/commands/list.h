@@ -2,8 +2,15 @@
  * of COMMAND and HEADING. */
 
 HEADING("Look at a run")
+COMMAND(summary)
+COMMAND(runs)
+COMMAND(top)
+COMMAND(query)
+COMMAND(sql)
+COMMAND(plot)
 
 HEADING("Find the fault")
+COMMAND(diff)
 
 HEADING("Share")
 

@@ -55,13 +55,6 @@ f8s_status run_list(struct files *files, struct interner *names) {
     return status;
 }
 
-static f8s_status keep_text(struct interner *interner, const char *text, const char **kept) {
-    int index;
-    TRY(interner_add(interner, text, &index));
-    *kept = interner->names.items[index];
-    return F8S_OK;
-}
-
 static f8s_status pick_name(struct run *run, const struct interner *names, const char *path,
                             const char *name) {
     if (names->names.count == 0)
@@ -69,7 +62,7 @@ static f8s_status pick_name(struct run *run, const struct interner *names, const
     if (!name)
         name = names->names.items[names->names.count - 1];
     if (interner_find(names, name) >= 0)
-        return keep_text(&run->texts, name, &run->name);
+        return interner_keep(&run->texts, name, &run->name);
     return FAIL(F8S_ERROR_ARGUMENT, "%s has no run '%s'; did you mean '%s'?", path, name,
                 interner_nearest(names, name));
 }
@@ -85,7 +78,7 @@ static f8s_status add_attempt(struct run *run, const struct rows *rows) {
     const char **texts[] = {&attempt.command, &attempt.config,  &attempt.recipe,
                             &attempt.device,  &attempt.version, &attempt.host};
     for (int i = 0; i < (int)COUNT_OF(texts); i++)
-        TRY(keep_text(&run->texts, rows_text_or_empty(rows, 6 + i), texts[i]));
+        TRY(interner_keep(&run->texts, rows_text_or_empty(rows, 6 + i), texts[i]));
     return ARRAY_PUSH(&run->attempts, attempt);
 }
 
@@ -119,8 +112,8 @@ static f8s_status add_slot(struct run *run, struct attempt *attempt, const struc
                     rows->database->path);
     while (attempt->slot_names[is_scalar].count <= number)
         TRY(ARRAY_PUSH(&attempt->slot_names[is_scalar], NULL));
-    return keep_text(is_scalar ? &run->scalar_names : &run->stats, rows_text_or_empty(rows, 2),
-                     &attempt->slot_names[is_scalar].items[number]);
+    return interner_keep(is_scalar ? &run->scalar_names : &run->stats, rows_text_or_empty(rows, 2),
+                         &attempt->slot_names[is_scalar].items[number]);
 }
 
 static f8s_status read_slots(struct run *run, struct attempt *attempt) {
@@ -311,6 +304,16 @@ const struct series *run_find_series(const struct run *run, const char *layer, c
             return series;
     }
     return NULL;
+}
+
+const char *run_loss_name(const struct run *run) {
+    const struct interner *scalars = &run->scalar_names;
+    if (interner_find(scalars, "loss") >= 0)
+        return "loss";
+    for (size_t i = 0; i < scalars->names.count; i++)
+        if (strcasestr(scalars->names.items[i], "loss"))
+            return scalars->names.items[i];
+    return scalars->names.count > 0 ? scalars->names.items[0] : NULL;
 }
 
 int track_slot(const struct stored_track *track, const char *name) {

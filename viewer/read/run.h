@@ -101,6 +101,10 @@ f8s_status run_list(struct files *files, struct interner *names);
 const struct series *run_find_series(const struct run *run, const char *layer, const char *tensor,
                                      int rank);
 
+/* "loss" if the run has that scalar, or else the first with "loss" in its name, or else its first;
+ * NULL if it has none. */
+const char *run_loss_name(const struct run *run);
+
 /* Whether a statistic, or a scalar, of that exact name was logged at any step. */
 bool series_has(const struct series *series, const char *name);
 

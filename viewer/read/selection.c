@@ -70,8 +70,9 @@ static bool is_picked_role(const bool roles[ROLE_COUNT], const char *tensor) {
     return false;
 }
 
-static f8s_status select_with(struct selection *selection, const struct call *call,
-                              const struct run *run, struct picks *layers, struct picks *stats) {
+static f8s_status select_statistics(struct selection *selection, const struct call *call,
+                                    const struct run *run, struct picks *layers,
+                                    struct picks *stats) {
     bool roles[ROLE_COUNT] = {false}, any_tensor = !flag_item(call, "tensor", 0);
     TRY(pick_roles(call, roles));
     TRY(pick_names(layers, call, "layer", &run->layers, name_matches));
@@ -87,11 +88,25 @@ static f8s_status select_with(struct selection *selection, const struct call *ca
     return F8S_OK;
 }
 
+static f8s_status select_scalars(struct selection *selection, const struct call *call,
+                                 const struct run *run, struct picks *names) {
+    if (flag_given(call, "layer") || flag_given(call, "tensor") || flag_given(call, "stat"))
+        return FAIL(F8S_ERROR_ARGUMENT, "--scalar does not go with --layer, --tensor or --stat");
+    TRY(pick_names(names, call, "scalar", &run->scalar_names, name_matches));
+    for (size_t i = 0; i < names->order.count; i++)
+        TRY(ARRAY_PUSH(&selection->stats, run->scalar_names.names.items[names->order.items[i]]));
+    for (size_t i = 0; i < run->scalars.count; i++)
+        TRY(ARRAY_PUSH(&selection->series, &run->scalars.items[i]));
+    return F8S_OK;
+}
+
 f8s_status selection_make(struct selection *selection, const struct call *call,
                           const struct run *run) {
     *selection = (struct selection){.steps = flag_steps(call, "steps")};
     struct picks layers = {0}, stats = {0};
-    f8s_status status = select_with(selection, call, run, &layers, &stats);
+    f8s_status status = flag_given(call, "scalar")
+                            ? select_scalars(selection, call, run, &stats)
+                            : select_statistics(selection, call, run, &layers, &stats);
     free(layers.order.items);
     free(layers.is_picked);
     free(stats.order.items);
@@ -102,6 +117,20 @@ f8s_status selection_make(struct selection *selection, const struct call *call,
 void selection_free(struct selection *selection) {
     free(selection->series.items);
     free(selection->stats.items);
+}
+
+f8s_status selection_report(struct call *call,
+                            f8s_status (*report)(struct call *call, const struct run *run,
+                                                 const struct selection *selection)) {
+    struct run *run;
+    TRY(run_open_from(call, &run));
+    struct selection selection;
+    f8s_status status = selection_make(&selection, call, run);
+    if (status == F8S_OK)
+        status = report(call, run, &selection);
+    selection_free(&selection);
+    run_close(run);
+    return status;
 }
 
 void table_rank(struct table *table, int rank) {

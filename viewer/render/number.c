@@ -1,6 +1,7 @@
 #include "viewer/render/number.h"
 
 #include <math.h>
+#include <time.h>
 
 struct scale {
     double size;
@@ -37,5 +38,14 @@ const char *number_for_people(double value, enum unit unit, char text[NUMBER_TEX
     double scaled = value / scale->size;
     snprintf(text, NUMBER_TEXT_SIZE, fabs(scaled) >= 999.5 ? "%.4g%s" : "%.3g%s", scaled,
              scale->suffix);
+    return text;
+}
+
+const char *number_as_date(double time, bool is_for_people, char text[NUMBER_TEXT_SIZE]) {
+    time_t whole = fabs(time) < 1e11 ? (time_t)time : 0;
+    struct tm parts;
+    (is_for_people ? localtime_r : gmtime_r)(&whole, &parts);
+    strftime(text, NUMBER_TEXT_SIZE, is_for_people ? "%Y-%m-%d %H:%M" : "%Y-%m-%dT%H:%M:%SZ",
+             &parts);
     return text;
 }

@@ -16,6 +16,9 @@ const char *number_for_people(double value, enum unit unit, char text[NUMBER_TEX
 /* Every digit needed to read the value back. */
 const char *number_for_machines(double value, char text[NUMBER_TEXT_SIZE]);
 
+/* A Unix time: local and to the minute for people, or else ISO 8601 in UTC. */
+const char *number_as_date(double time, bool is_for_people, char text[NUMBER_TEXT_SIZE]);
+
 /* For use within one expression: `printf("%s", PRETTY(loss))`. */
 #define PRETTY(value) PRETTY_IN(value, UNIT_NONE)
 #define PRETTY_IN(value, unit) number_for_people(value, unit, (char[NUMBER_TEXT_SIZE]){0})

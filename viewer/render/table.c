@@ -154,6 +154,13 @@ void table_missing(struct table *table) {
     add_cell(table, CELL_MISSING, "-");
 }
 
+void table_step(struct table *table, int64_t step) {
+    if (step < 0)
+        table_missing(table);
+    else
+        table_integer(table, step);
+}
+
 void table_style(struct table *table, enum style style) {
     table->next_style = style;
 }

@@ -54,6 +54,7 @@ void table_text(struct table *table, const char *text); /* NULL is missing */
 void table_integer(struct table *table, int64_t value);
 void table_number(struct table *table, double value); /* NaN, Inf, -Inf; in JSON, as strings */
 void table_missing(struct table *table);              /* "-", an empty field, or null */
+void table_step(struct table *table, int64_t step);   /* missing if it is negative */
 
 /* Colours the next cell, where there is colour. */
 void table_style(struct table *table, enum style style);

@@ -107,3 +107,9 @@ void terminal_wrap(const char *text, int indent) {
         printf("%*s", *text == '\n' ? 0 : indent, "");
     }
 }
+
+void terminal_heading(const char *text) {
+    terminal_style(STYLE_BOLD);
+    terminal_wrap(text, 0);
+    terminal_style(STYLE_PLAIN);
+}

@@ -34,3 +34,6 @@ int terminal_print_line(const char **text, int width);
 
 /* Writes wrapped text and a newline. The cursor is at `indent`, where later lines start too. */
 void terminal_wrap(const char *text, int indent);
+
+/* The same from the margin, in bold. */
+void terminal_heading(const char *text);

@@ -1,0 +1,180 @@
+/* fp8scope sql: one read-only statement. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "viewer/read/run.h"
+
+/* What has a column `run`, and means the same in every rank's file. */
+static const char *const views[] = {"stats", "scalars",  "events",    "plans",      "histograms",
+                                    "spans", "attempts", "all_stats", "all_scalars"};
+
+static f8s_status attach(struct database *database, const struct database *other, size_t number) {
+    char sql[48];
+    snprintf(sql, sizeof sql, "ATTACH ? AS file%zu", number);
+    return database_run(database, sql, PARAMETERS(TEXT(other->uri)), NULL);
+}
+
+static void append_select(sqlite3_str *sql, const char *view, size_t file,
+                          const struct call *call) {
+    if (file == 0)
+        sqlite3_str_appendf(sql, "SELECT * FROM main.%s WHERE 1", view);
+    else
+        sqlite3_str_appendf(sql, "SELECT * FROM file%d.%s WHERE 1", (int)file, view);
+    if (flag_given(call, "run"))
+        sqlite3_str_appendf(sql, " AND run = %Q", flag_text(call, "run"));
+    if (flag_given(call, "rank"))
+        sqlite3_str_appendf(sql, " AND rank = %d", flag_rank(call));
+}
+
+/* A temporary view hides the first file's own, and unites those of all. */
+static f8s_status unite_in_views(struct files *files, const struct call *call) {
+    struct database *first = files->databases.items;
+    for (size_t file = 1; file < files->databases.count; file++)
+        TRY(attach(first, &first[file], file));
+    sqlite3_str *sql = sqlite3_str_new(NULL);
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        sqlite3_str_appendf(sql, ";CREATE TEMP VIEW %s AS ", views[i]);
+        for (size_t file = 0; file < files->databases.count; file++) {
+            sqlite3_str_appendall(sql, file > 0 ? " UNION ALL " : "");
+            append_select(sql, views[i], file, call);
+        }
+    }
+    return database_execute_built(first, sql);
+}
+
+/* SQLite attaches only a few files at a time, so copy what the query mentions from each in turn. */
+static f8s_status unite_in_tables(struct files *files, const struct call *call) {
+    struct database *first = files->databases.items;
+    for (size_t file = 0; file < files->databases.count; file++) {
+        if (file > 0)
+            TRY(attach(first, &first[file], 1));
+        sqlite3_str *sql = sqlite3_str_new(NULL);
+        for (size_t i = 0; i < COUNT_OF(views); i++) {
+            if (!strcasestr(call->operands[1], views[i]))
+                continue;
+            sqlite3_str_appendf(
+                sql, file > 0 ? ";INSERT INTO temp.%s " : ";CREATE TEMP TABLE %s AS ", views[i]);
+            append_select(sql, views[i], file > 0, call);
+        }
+        sqlite3_str_appendall(sql, file > 0 ? ";DETACH file1" : ";");
+        TRY(database_execute_built(first, sql));
+    }
+    return F8S_OK;
+}
+
+static int allow_reading(void *user, int action, const char *name, const char *argument,
+                         const char *database, const char *trigger) {
+    (void)user, (void)name, (void)argument, (void)database, (void)trigger;
+    return action == SQLITE_ATTACH || action == SQLITE_DETACH || action == SQLITE_TRANSACTION
+               ? SQLITE_DENY
+               : SQLITE_OK;
+}
+
+static f8s_status compile(struct database *database, const char *text, sqlite3_stmt **statement) {
+    sqlite3 *connection = database->connection;
+    TRY(database_execute(database, "PRAGMA cache_size = -65536; PRAGMA query_only = ON"));
+    sqlite3_set_authorizer(connection, allow_reading, NULL);
+    sqlite3_stmt *next = NULL;
+    int code = sqlite3_prepare_v2(connection, text, -1, statement, &text);
+    if (code == SQLITE_OK)
+        code = sqlite3_prepare_v2(connection, text, -1, &next, NULL);
+    if (code != SQLITE_OK && code != SQLITE_AUTH)
+        return FAIL(F8S_ERROR_ARGUMENT, "%s; `fp8scope sql --help` lists the views",
+                    sqlite3_errmsg(connection));
+    if (code == SQLITE_OK && (!*statement || next))
+        return FAIL(F8S_ERROR_ARGUMENT, "the query must be one SQL statement");
+    if (code == SQLITE_AUTH || !sqlite3_stmt_readonly(*statement) ||
+        sqlite3_column_count(*statement) == 0)
+        return FAIL(F8S_ERROR_ARGUMENT, "the database is opened read-only, for queries alone");
+    return F8S_OK;
+}
+
+static void write_cell(struct table *table, const struct rows *rows, int column) {
+    switch (sqlite3_column_type(rows->statement, column)) {
+    case SQLITE_INTEGER:
+        table_integer(table, rows_integer(rows, column));
+        break;
+    case SQLITE_FLOAT:
+        table_number(table, sqlite3_column_double(rows->statement, column));
+        break;
+    default:
+        table_text(table, rows_text(rows, column));
+    }
+}
+
+/* SQLite may compile a statement again at its first step, which frees the names of its columns. */
+static f8s_status write_result(struct call *call, struct rows *rows) {
+    bool has_row = rows_next(rows);
+    TRY(rows->status);
+    int count = sqlite3_column_count(rows->statement);
+    struct column *columns = calloc(count, sizeof *columns);
+    if (!columns)
+        return FAIL_MEMORY();
+    for (int i = 0; i < count; i++) {
+        const char *name = sqlite3_column_name(rows->statement, i);
+        columns[i].name = name ? name : "";
+        columns[i].is_prose = strcmp(columns[i].name, "message") == 0;
+    }
+    struct table table = table_begin(call->format, columns, count);
+    for (; has_row; has_row = rows_next(rows))
+        for (int i = 0; i < count; i++)
+            write_cell(&table, rows, i);
+    f8s_status status = call_end_table(call, &table, rows_end(rows), "no rows");
+    free(columns);
+    return status;
+}
+
+static f8s_status run_query(struct call *call, struct files *files) {
+    struct rows rows = {.database = files->databases.items};
+    size_t attachable = sqlite3_limit(rows.database->connection, SQLITE_LIMIT_ATTACHED, -1);
+    if (files->databases.count > 1 + attachable)
+        TRY(unite_in_tables(files, call));
+    else if (files->databases.count > 1 || flag_given(call, "run") || flag_given(call, "rank"))
+        TRY(unite_in_views(files, call));
+    TRY(compile(rows.database, call->operands[1], &rows.statement));
+    return write_result(call, &rows);
+}
+
+static f8s_status sql(struct call *call) {
+    if (flag_given(call, "run")) {
+        struct run *run; /* only to refuse a mistyped name */
+        TRY(run_open_from(call, &run));
+        run_close(run);
+    }
+    struct files files;
+    f8s_status status = files_open(&files, call->operands[0], flag_rank(call));
+    if (status == F8S_OK)
+        status = run_query(call, &files);
+    files_close(&files);
+    return status;
+}
+
+static const struct flag flags[] = {
+    {.name = "run",
+     .kind = FLAG_TEXT,
+     .value = "NAME",
+     .help = "let the views show only this run (default: every run)"},
+    RANK_FLAG,
+    FORMAT_FLAG,
+    END_OF_FLAGS,
+};
+
+const struct command sql_command = {
+    .name = "sql",
+    .summary = "a read-only SQL query",
+    .operands = "DB QUERY",
+    .min_operands = 2,
+    .max_operands = 2,
+    .flags = flags,
+    .description = "Each view starts with the columns run, rank and step:\n"
+                   "  stats       layer, tensor, stat, value\n"
+                   "  scalars     name, value\n"
+                   "  events      layer, tensor, kind, message\n"
+                   "  plans       layer, gemm, tensor, scheme, fake, native, source\n"
+                   "  histograms  layer, tensor, first_exponent, counts\n"
+                   "  spans       layer, kind, name, id, parent, track, start_ns, end_ns\n\n"
+                   "No row means not logged, and a NULL value means NaN or undefined. Where ranks "
+                   "wrote files of their own, the views unite them.",
+    .example = "fp8scope sql run.db \"SELECT run, min(value) FROM scalars GROUP BY run\"",
+    .run = sql,
+};

@@ -1,0 +1,94 @@
+/* fp8scope top: the worst tensors by a statistic. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "viewer/read/ranking.h"
+
+static const struct column columns[] = {
+    {.name = "layer"}, {.name = "tensor"}, {.name = "rank", .is_optional = true},
+    {.name = "stat"},  {.name = "worst"},  {.name = "step"},
+    {.name = "mean"},  {.name = "last"},
+};
+
+static f8s_status write_ranking(struct table *table, const struct call *call,
+                                const struct selection *selection, const char *stat) {
+    const char *by = flag_text(call, "by");
+    size_t limit = (size_t)flag_integer(call, "limit");
+    struct ranking ranking;
+    f8s_status status = ranking_make(&ranking, selection, stat,
+                                     strcmp(by, "mean") == 0   ? BY_MEAN
+                                     : strcmp(by, "last") == 0 ? BY_LAST
+                                                               : BY_WORST);
+    for (size_t i = 0; status == F8S_OK && i < ranking.digests.count && (!limit || i < limit);
+         i++) {
+        const struct digest *digest = &ranking.digests.items[i];
+        table_text(table, digest->series->layer);
+        table_text(table, digest->series->tensor);
+        table_rank(table, digest->series->rank);
+        table_text(table, stat);
+        table_number(table, digest->worst);
+        table_step(table, digest->worst_step);
+        table_number(table, digest->mean);
+        table_number(table, digest->last);
+    }
+    free(ranking.digests.items);
+    return status;
+}
+
+static f8s_status report(struct call *call, const struct run *run,
+                         const struct selection *selection) {
+    struct table table = table_begin(call->format, columns, COUNT_OF(columns));
+    f8s_status status = F8S_OK;
+    if (flag_given(call, "stat")) {
+        for (size_t i = 0; i < selection->stats.count && status == F8S_OK; i++)
+            status = write_ranking(&table, call, selection, selection->stats.items[i]);
+    } else if (run->stats.names.count > 0) {
+        status = write_ranking(&table, call, selection, ranking_default_stat(run));
+    }
+    return call_end_table(call, &table, status, "no logged statistic matches");
+}
+
+static f8s_status top(struct call *call) {
+    return selection_report(call, report);
+}
+
+static const struct flag flags[] = {
+    {.name = "stat",
+     .kind = FLAG_LIST,
+     .value = "S,...",
+     .help = "the statistics to rank by, each on its own (default: sqnr_db, or the nearest thing "
+             "logged)"},
+    {.name = "by",
+     .kind = FLAG_CHOICE,
+     .value = "worst|mean|last",
+     .help = "which of a tensor's values decides its place",
+     .fallback = "worst"},
+    {.name = "limit",
+     .letter = 'n',
+     .kind = FLAG_INTEGER,
+     .value = "N",
+     .help = "how many tensors; 0 for all",
+     .fallback = "10"},
+    LAYER_FLAG,
+    TENSOR_FLAG,
+    STEPS_FLAG,
+    RUN_FLAG,
+    RANK_FLAG,
+    FORMAT_FLAG,
+    END_OF_FLAGS,
+};
+
+const struct command top_command = {
+    .name = "top",
+    .summary = "the worst tensors by a statistic",
+    .operands = "DB",
+    .min_operands = 1,
+    .max_operands = 1,
+    .flags = flags,
+    .description =
+        "Gives each tensor's worst value and the step that first reached it, with its mean "
+        "and its last value. Worse is lower for an SQNR, a cosine or a minimum, further "
+        "from 1 for a norm ratio, further from 0 for a mean, and otherwise higher.",
+    .example = "fp8scope top run.db --stat underflows% --tensor grad_output --by mean",
+    .run = top,
+};

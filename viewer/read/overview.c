@@ -1,0 +1,107 @@
+#include "viewer/read/overview.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "viewer/read/cursor.h"
+#include "viewer/read/log.h"
+
+static f8s_status digest_scalars(struct overview *overview, const struct run *run,
+                                 struct step_range steps) {
+    for (size_t name = 0; name < run->scalar_names.names.count; name++) {
+        for (size_t i = 0; i < run->scalars.count; i++) {
+            struct scalar_digest scalar = {.name = run->scalar_names.names.items[name]};
+            TRY(digest_series(&run->scalars.items[i], scalar.name, steps, &scalar.digest));
+            if (scalar.digest.count > 0)
+                TRY(ARRAY_PUSH(&overview->scalars, scalar));
+        }
+    }
+    return F8S_OK;
+}
+
+static f8s_status rank_harm(struct overview *overview, const struct run *run,
+                            const struct selection *selection) {
+    for (size_t i = 0; i < run->stats.names.count; i++) {
+        const char *stat = run->stats.names.items[i];
+        if (strcmp(stat, "gemm_sqnr_db") == 0 ||
+            (!overview->gemms.stat && strstr(stat, "gemm_sqnr_db")))
+            overview->gemms.stat = stat;
+    }
+    const char *stat = ranking_default_stat(run);
+    if (stat && !strstr(stat, "gemm_sqnr_db")) {
+        overview->casts.stat = stat;
+        TRY(ranking_make(&overview->casts.ranking, selection, stat, BY_MEAN));
+    }
+    if (overview->gemms.stat)
+        TRY(ranking_make(&overview->gemms.ranking, selection, overview->gemms.stat, BY_MEAN));
+    return F8S_OK;
+}
+
+static f8s_status find_non_finite(struct first_non_finite *first, const struct series *series,
+                                  struct step_range steps) {
+    static const char *const names[] = {"nan_count", "inf_count"};
+    if (first->series)
+        steps.last = first->step;
+    struct cursor cursor = cursor_open(series, names, COUNT_OF(names), steps);
+    while (cursor_next(&cursor)) {
+        if (!(cursor.values[0] > 0 || cursor.values[1] > 0))
+            continue;
+        if (!first->series || cursor.step < first->step || cursor.position < first->position)
+            *first =
+                (struct first_non_finite){series, cursor.step, cursor.position,
+                                          fmax(cursor.values[0], 0) + fmax(cursor.values[1], 0)};
+        break;
+    }
+    return cursor_close(&cursor);
+}
+
+static f8s_status count_event(void *user, const struct logged_event *event) {
+    struct overview *overview = user;
+    int index;
+    TRY(interner_add(&overview->kinds, event->kind, &index));
+    if ((size_t)index == overview->events.count)
+        TRY(ARRAY_PUSH(&overview->events,
+                       (struct event_group){.kind = overview->kinds.names.items[index]}));
+    struct event_group *group = &overview->events.items[index];
+    if (group->count++ > 0 && event->step >= group->step)
+        return F8S_OK;
+    group->step = event->step;
+    group->rank = event->rank;
+    TRY(interner_keep(&overview->texts, event->layer, &group->layer));
+    TRY(interner_keep(&overview->texts, event->tensor, &group->tensor));
+    return interner_keep(&overview->texts, event->message, &group->message);
+}
+
+/* Insertion keeps the order within a step, and there are only a few kinds. */
+static void sort_events(struct overview *overview) {
+    struct event_group *groups = overview->events.items;
+    for (size_t i = 1; i < overview->events.count; i++) {
+        struct event_group group = groups[i];
+        size_t place = i;
+        for (; place > 0 && groups[place - 1].step > group.step; place--)
+            groups[place] = groups[place - 1];
+        groups[place] = group;
+    }
+}
+
+f8s_status overview_make(struct overview *overview, const struct run *run,
+                         const struct selection *selection) {
+    *overview = (struct overview){0};
+    TRY(digest_scalars(overview, run, selection->steps));
+    TRY(rank_harm(overview, run, selection));
+    for (size_t i = 0; i < selection->series.count; i++)
+        TRY(find_non_finite(&overview->non_finite, selection->series.items[i], selection->steps));
+    TRY(run_visit_events(run, selection->steps, count_event, overview));
+    sort_events(overview);
+    return F8S_OK;
+}
+
+void overview_free(struct overview *overview) {
+    free(overview->scalars.items);
+    free(overview->casts.ranking.digests.items);
+    free(overview->gemms.ranking.digests.items);
+    free(overview->events.items);
+    interner_free(&overview->kinds);
+    interner_free(&overview->texts);
+}

@@ -1,0 +1,113 @@
+#include "viewer/read/ranking.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "viewer/read/cursor.h"
+
+enum worse { WHEN_HIGHER, WHEN_LOWER, WHEN_FAR_FROM_ZERO, WHEN_FAR_FROM_ONE };
+
+/* By a part of the name, so that what-if prefixes and `_columnwise` need no thought. */
+static enum worse worse_for(const char *name) {
+    if (strstr(name, "norm_ratio"))
+        return WHEN_FAR_FROM_ONE;
+    if (strcmp(name, "mean") == 0)
+        return WHEN_FAR_FROM_ZERO;
+    bool is_minimum = strncmp(name, "min", 3) == 0 || strstr(name, "_min");
+    return is_minimum || strstr(name, "sqnr") || strstr(name, "cosine") ? WHEN_LOWER : WHEN_HIGHER;
+}
+
+static double badness_of(enum worse worse, double value) {
+    switch (worse) {
+    case WHEN_LOWER:
+        return -value;
+    case WHEN_FAR_FROM_ZERO:
+        return fabs(value);
+    case WHEN_FAR_FROM_ONE:
+        return fabs(log(value));
+    default:
+        return value;
+    }
+}
+
+static void digest_add(struct digest *digest, enum worse worse, int64_t step, double value) {
+    if (digest->count++ == 0)
+        digest->first = value;
+    digest->last = value;
+    digest->last_step = step;
+    if (!isfinite(value) && digest->first_non_finite < 0)
+        digest->first_non_finite = step;
+    if (isnan(value))
+        return;
+    digest->least = fmin(digest->least, value);
+    digest->greatest = fmax(digest->greatest, value);
+    double badness = badness_of(worse, value);
+    if (digest->worst_step < 0 || badness > digest->badness) {
+        digest->worst = value;
+        digest->worst_step = step;
+        digest->badness = badness;
+    }
+}
+
+f8s_status digest_series(const struct series *series, const char *name, struct step_range steps,
+                         struct digest *digest) {
+    *digest = (struct digest){.series = series, .worst_step = -1, .first_non_finite = -1};
+    digest->first = digest->last = digest->least = digest->greatest = NAN;
+    digest->worst = digest->badness = NAN;
+    enum worse worse = worse_for(name);
+    double sum = 0, finite_count = 0;
+    struct cursor cursor = cursor_open(series, &name, 1, steps);
+    while (cursor_next(&cursor)) {
+        digest_add(digest, worse, cursor.step, cursor.values[0]);
+        if (isfinite(cursor.values[0])) {
+            sum += cursor.values[0];
+            finite_count++;
+        }
+    }
+    digest->mean = finite_count > 0 ? sum / finite_count : digest->worst;
+    return cursor_close(&cursor);
+}
+
+static int compare_digests(const void *left, const void *right) {
+    const struct digest *a = left, *b = right;
+    if (a->badness > b->badness || (isnan(b->badness) && !isnan(a->badness)))
+        return -1;
+    if (a->badness < b->badness || (isnan(a->badness) && !isnan(b->badness)))
+        return 1;
+    return (a->series > b->series) - (a->series < b->series);
+}
+
+f8s_status ranking_make(struct ranking *ranking, const struct selection *selection,
+                        const char *stat, enum rank_by by) {
+    *ranking = (struct ranking){0};
+    for (size_t i = 0; i < selection->series.count; i++) {
+        struct digest digest;
+        TRY(digest_series(selection->series.items[i], stat, selection->steps, &digest));
+        if (by != BY_WORST)
+            digest.badness = badness_of(worse_for(stat), by == BY_MEAN ? digest.mean : digest.last);
+        if (digest.count > 0)
+            TRY(ARRAY_PUSH(&ranking->digests, digest));
+    }
+    if (ranking->digests.count > 0)
+        qsort(ranking->digests.items, ranking->digests.count, sizeof(struct digest),
+              compare_digests);
+    return F8S_OK;
+}
+
+const char *ranking_default_stat(const struct run *run) {
+    static const char *const preferred[] = {"sqnr_db", "gemm_sqnr_db",  "underflows%", "overflows%",
+                                            "mse",     "dynamic_range", "cur_amax"};
+    const struct interner *stats = &run->stats;
+    for (size_t p = 0; p < COUNT_OF(preferred); p++) {
+        if (interner_find(stats, preferred[p]) >= 0)
+            return preferred[p];
+        for (size_t i = 0; i < stats->names.count; i++) /* as a what-if, or columnwise */
+            if (strstr(stats->names.items[i], preferred[p]))
+                return stats->names.items[i];
+    }
+    for (size_t i = 0; i < stats->names.count; i++) /* pass over those that every tensor gets */
+        if (strcmp(stats->names.items[i], "numel") != 0 && !strstr(stats->names.items[i], "_count"))
+            return stats->names.items[i];
+    return stats->names.count > 0 ? stats->names.items[0] : NULL;
+}

@@ -1,0 +1,34 @@
+/* Boils a statistic down over the steps, and ranks tensors by it. */
+#pragma once
+
+#include "viewer/read/selection.h"
+
+/* NaN stands for "undefined" and is passed over, except in `first` and `last`. */
+struct digest {
+    const struct series *series;
+    int64_t count; /* of the steps that logged it */
+    double first, last, least, greatest;
+    double mean; /* of the finite values, if there are any */
+    int64_t last_step;
+    double worst;
+    int64_t worst_step;       /* the first, or -1 */
+    int64_t first_non_finite; /* a step, or -1 */
+    double badness;           /* what a ranking sorts by */
+};
+
+f8s_status digest_series(const struct series *series, const char *name, struct step_range steps,
+                         struct digest *digest);
+
+enum rank_by { BY_WORST, BY_MEAN, BY_LAST };
+
+struct ranking {
+    ARRAY(struct digest) digests; /* worst first; ties in the model's order */
+};
+
+/* Worse is lower for an SQNR, a cosine or a minimum, further from 1 for a norm ratio, further from
+ * 0 for a mean, and otherwise higher. Free `digests.items` even after a failure. */
+f8s_status ranking_make(struct ranking *ranking, const struct selection *selection,
+                        const char *stat, enum rank_by by);
+
+/* The statistic of this run that best shows the harm done by its casts, or NULL if it has none. */
+const char *ranking_default_stat(const struct run *run);
