@@ -261,8 +261,6 @@ DEVICE void exchange(tally &a, tally &b) {
     b = kept;
 }
 
-/* `first` and `second` are the outputs' tallies. They change places after each output, which keeps
- * them in registers without a second copy of the code. */
 DEVICE void publish_outputs(const tile_cast &cast, const output_state *states, tally first,
                             tally second) {
 #pragma unroll 1
@@ -290,6 +288,8 @@ template <bool Measured> DEVICE void cast_tiles(const tile_cast &cast) {
     if (parts & MEASURE_HISTOGRAM)
         histogram[threadIdx.x] = 0;
 
+    /* The outputs' tallies change places after each output, which keeps them in registers without
+     * a second copy of the code. */
     tally values = tally_of_nothing(), first = values, second = values;
     for_each_tile(cast.source, [&](tile at) {
         if (parts || cast.running_amax) {

@@ -13,7 +13,7 @@ template <class Count> struct basic_tally {
     float min, max;
     uint32_t least_key; /* the smallest magnitude_key() */
     float scale_inv_min, scale_inv_max;
-    float pivot;      /* some element; NaN before the first */
+    float pivot;      /* the first run's mean; NaN before the first */
     double powers[4]; /* the sums of (x - pivot)^1 to ^4 */
     double abs_sum, signal, error, approximation;
 };
@@ -130,8 +130,7 @@ DEVICE unsigned tally_screen(tally &into, float run[RUN], int count) {
 /* The power of two that brings an amax to about 2^24, so that a run's squares and fourth powers fit
  * FP32 whatever the tensor's magnitude. `undo` is its reciprocal. */
 struct normalizer {
-    float factor;
-    double undo;
+    float factor, undo;
 };
 
 DEVICE normalizer normalizer_for(float amax) {
@@ -139,29 +138,56 @@ DEVICE normalizer normalizer_for(float amax) {
     return {power_of_two(exponent), power_of_two(-exponent)};
 }
 
-DEVICE void tally_moments(tally &into, const float run[RUN], int n, normalizer scale,
+/* The powers of a run about its own mean, where FP32 loses nothing to cancellation. Its finite
+ * elements lie from `low` to `high`, and its absent ones are 0. */
+DEVICE void tally_moments(tally &into, float run[RUN], unsigned absent, float low, float high,
                           bool kurtosis) {
-    /* The pivot is one of the 16, so their central moments lose at most a few bits to it. */
-    float shift = -run[0] * scale.factor;
-    float sums[4] = {};
-    float deviations[RUN];
+    normalizer scale = normalizer_for(fmaxf(-low, high));
+    int n = RUN - __popc(absent);
+    float sum = 0;
+    float abs_sum = 0;
     UNROLLED(i, RUN) {
-        deviations[i] = fmaf(run[i], scale.factor, shift);
-        sums[0] += deviations[i];
-        sums[1] = fmaf(deviations[i], deviations[i], sums[1]);
+        sum = fmaf(run[i], scale.factor, sum);
+        abs_sum = fmaf(fabsf(run[i]), scale.factor, abs_sum);
     }
-    double square = scale.undo * scale.undo;
-    double powers[4] = {sums[0] * scale.undo, sums[1] * square};
+    double undo = scale.undo;
+    into.abs_sum = fma((double)abs_sum, undo, into.abs_sum);
+    float mean = (absent ? sum / (float)n : sum * (1.0F / RUN)) * scale.undo;
+    float pivot = fminf(fmaxf(mean, low), high);
+    if (absent) {
+        UNROLLED(i, RUN)
+            run[i] = absent >> i & 1 ? pivot : run[i];
+    }
+
+    float shift = -pivot * scale.factor;
+    float sums[4] = {};
+    UNROLLED(i, RUN) {
+        run[i] = fmaf(run[i], scale.factor, shift);
+        sums[0] += run[i];
+        sums[1] = fmaf(run[i], run[i], sums[1]);
+    }
+    double square = undo * undo;
+    double powers[4] = {sums[0] * undo, sums[1] * square};
     if (kurtosis) {
         UNROLLED(i, RUN) {
-            float squared = deviations[i] * deviations[i];
-            sums[2] = fmaf(squared, deviations[i], sums[2]);
+            float squared = run[i] * run[i];
+            sums[2] = fmaf(squared, run[i], sums[2]);
             sums[3] = fmaf(squared, squared, sums[3]);
         }
-        powers[2] = sums[2] * square * scale.undo;
+        powers[2] = sums[2] * square * undo;
         powers[3] = sums[3] * square * square;
     }
-    tally_powers(into, n, run[0], powers);
+    tally_powers(into, n, pivot, powers);
+}
+
+/* The least and the greatest of a run, outside the places in `absent`. */
+DEVICE float2 run_extremes(const float run[RUN], unsigned absent) {
+    float2 ends = make_float2(INFINITY, -INFINITY);
+    UNROLLED(i, RUN) {
+        if (!(absent >> i & 1))
+            ends = make_float2(fminf(ends.x, run[i]), fmaxf(ends.y, run[i]));
+    }
+    return ends;
 }
 
 /* MEASURE_VALUES of a run, which it spoils. `histogram` is in shared memory. */
@@ -174,37 +200,32 @@ DEVICE void tally_values(tally &into, float run[RUN], int count, uint32_t parts,
                 atomicAdd(&histogram[float_exponent(run[i]) + 127], 1U);
         }
     }
-    if (absent == 0xFFFF || !(parts & (MEASURE_EXTREMES | MEASURE_MOMENTS | MEASURE_KURTOSIS)))
+    if (absent == 0xFFFF)
         return;
-
-    float low = run[0];
-    float high = run[0];
-    UNROLLED(i, RUN) {
-        low = fminf(low, run[i]);
-        high = fmaxf(high, run[i]);
-        into.least_key = umin(into.least_key, magnitude_key(run[i]));
-    }
-    normalizer scale = normalizer_for(fmaxf(-low, high));
-    float abs_sum = 0;
-    UNROLLED(i, RUN)
-        abs_sum = fmaf(fabsf(run[i]), scale.factor, abs_sum);
-    into.abs_sum = fma((double)abs_sum, scale.undo, into.abs_sum);
-
-    if (absent) { /* Copies of the pivot change neither the extremes nor the sums about it. */
+    /* With a constant mask, the usual case compiles without the tests. */
+    float2 ends = absent ? run_extremes(run, absent) : run_extremes(run, 0);
+    into.min = fminf(into.min, ends.x);
+    into.max = fmaxf(into.max, ends.y);
+    if (parts & MEASURE_EXTREMES) {
         UNROLLED(i, RUN)
-            low = absent >> i & 1 ? low : run[i];
-        high = low;
-        float pivot = run[0] = absent & 1 ? low : run[0];
-        UNROLLED(i, RUN) {
-            run[i] = absent >> i & 1 ? pivot : run[i];
-            low = fminf(low, run[i]);
-            high = fmaxf(high, run[i]);
-        }
+            into.least_key = umin(into.least_key, magnitude_key(run[i]));
     }
-    into.min = fminf(into.min, low);
-    into.max = fmaxf(into.max, high);
     if (parts & (MEASURE_MOMENTS | MEASURE_KURTOSIS))
-        tally_moments(into, run, RUN - __popc(absent), scale, parts & MEASURE_KURTOSIS);
+        tally_moments(into, run, absent, ends.x, ends.y, parts & MEASURE_KURTOSIS);
+}
+
+/* The squares are taken as they are, and again normalized if they may have left FP32's range. */
+DEVICE double run_sum_of_squares(const float run[RUN]) {
+    float sum = 0;
+    UNROLLED(i, RUN)
+        sum = fmaf(run[i], run[i], sum);
+    if (sum >= 0x1p-100F && sum <= FLT_MAX)
+        return sum;
+    normalizer scale = normalizer_for(run_amax(run));
+    sum = 0;
+    UNROLLED(i, RUN)
+        sum = fmaf(run[i] * scale.factor, run[i] * scale.factor, sum);
+    return (double)sum * scale.undo * scale.undo;
 }
 
 /* MEASURE_ERROR of a run `x`, whose amax is given, that was scaled by `multiplier` and decodes to
@@ -216,27 +237,18 @@ DEVICE void tally_cast(tally &into, float x[RUN], float y[RUN], int count, float
     if (absent) {
         UNROLLED(i, RUN)
             y[i] = absent >> i & 1 ? 0 : y[i];
-        amax = run_amax(x);
     }
-    normalizer scale = normalizer_for(amax);
-    float signal = 0;
-    float error = 0;
-    UNROLLED(i, RUN) {
-        float value = x[i] * scale.factor;
-        float difference = fmaf(y[i], -scale.factor, value);
-        signal = fmaf(value, value, signal);
-        error = fmaf(difference, difference, error);
-    }
-    into.signal = fma((double)signal, scale.undo * scale.undo, into.signal);
-    into.error = fma((double)error, scale.undo * scale.undo, into.error);
-
     /* A 0 stays one unless the scale is not finite, and then nothing becomes 0. */
     int zeros = (int)(into.zero_count - zeros_before) + __popc(absent);
     into.underflow_count += max(run_zeros(y) - zeros, 0);
-    if (amax * multiplier > limit) {
+    if (!(amax * multiplier <= limit)) {
         UNROLLED(i, RUN)
             into.overflow_count += fabsf(x[i] * multiplier) > limit;
     }
+    UNROLLED(i, RUN)
+        y[i] -= x[i];
+    into.signal += run_sum_of_squares(x);
+    into.error += run_sum_of_squares(y);
 }
 
 /* The shared memory that tally_publish() takes. */
