@@ -1,5 +1,7 @@
 #include "core/json.h"
 
+#include <stdlib.h>
+
 #include "core/error.h"
 
 /* An upper bound, as it also counts the punctuation inside strings. */
@@ -29,8 +31,24 @@ f8s_status json_parse_object(const char *text, size_t size, json_t **object) {
     *object = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     if (*object)
         return F8S_OK;
-    /* Jansson gives no reason when most of its allocations fail. */
-    if (error.text[0] == '\0' || json_error_code(&error) == json_error_out_of_memory)
-        return FAIL_MEMORY();
+    if (json_failure(&error) == F8S_ERROR_MEMORY)
+        return F8S_ERROR_MEMORY;
     return FAIL(F8S_ERROR_FORMAT, "bad JSON at byte %d: %s", error.position, error.text);
+}
+
+/* Not json_dumps, which leaves out part of a key if its buffer fails to grow. */
+char *json_text(const json_t *value) {
+    size_t size = json_dumpb(value, NULL, 0, JSON_COMPACT);
+    char *text = size > 0 ? calloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, size, JSON_COMPACT) == size)
+        return text;
+    free(text);
+    return NULL;
+}
+
+f8s_status json_failure(const json_error_t *error) {
+    /* Jansson gives no reason when most of its allocations fail. */
+    if (error->text[0] == '\0' || json_error_code(error) == json_error_out_of_memory)
+        return FAIL_MEMORY();
+    return FAIL(F8S_ERROR_FORMAT, "%s", error->text);
 }

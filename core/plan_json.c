@@ -65,7 +65,7 @@ static json_t *pack_plan(const struct plan *plan) {
 }
 
 static f8s_status dump(json_t *object, char **text) {
-    *text = object ? json_dumps(object, JSON_COMPACT) : NULL;
+    *text = object ? json_text(object) : NULL;
     json_decref(object);
     return *text ? F8S_OK : FAIL_MEMORY();
 }
@@ -86,7 +86,7 @@ static f8s_status unpack_recipe(json_t *object, struct recipe *recipe) {
                        &table.fprop_weight, "dgrad_grad_output", &table.dgrad_grad_output,
                        "dgrad_weight", &table.dgrad_weight, "wgrad_grad_output",
                        &table.wgrad_grad_output, "wgrad_input", &table.wgrad_input) != 0)
-        return FAIL(F8S_ERROR_FORMAT, "%s", error.text);
+        return json_failure(&error);
     return recipe_from_table(&table, recipe);
 }
 
@@ -96,7 +96,7 @@ static f8s_status unpack_use(json_t *plan, struct place place, struct use *use) 
     json_error_t error;
     if (json_unpack_ex(plan, &error, 0, "{s:{s:s, s:b}}", place_key(place).text, "scheme", &scheme,
                        "fake", &fake) != 0)
-        return FAIL(F8S_ERROR_FORMAT, "%s", error.text);
+        return json_failure(&error);
     use->fake = fake != 0;
     return scheme_parse(scheme, &use->scheme);
 }

@@ -47,9 +47,12 @@ static f8s_status parse_tensor(json_t *entry, const char *body, size_t body_size
     const char *type;
     json_t *shape;
     json_int_t begin, end;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape, "data_offsets",
-                    &begin, &end) != 0)
-        return MALFORMED("'%s' needs a dtype, a shape and two data_offsets", tensor->name);
+    json_error_t error;
+    if (json_unpack_ex(entry, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape,
+                       "data_offsets", &begin, &end) != 0)
+        return json_failure(&error) == F8S_ERROR_MEMORY
+                   ? F8S_ERROR_MEMORY
+                   : MALFORMED("'%s' needs a dtype, a shape and two data_offsets", tensor->name);
     TRY(parse_type(type, tensor));
     TRY(parse_shape(shape, tensor));
     if (begin < 0 || end < begin || (uint64_t)(end - begin) != stored_size(tensor))

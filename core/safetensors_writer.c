@@ -132,7 +132,7 @@ static f8s_status write_header_once(struct safetensors_writer *writer) {
     }
     sort_slots(writer, by_name);
 
-    char *text = json_dumps(writer->header, JSON_COMPACT);
+    char *text = json_text(writer->header);
     f8s_status status = text ? write_header_text(writer, text) : FAIL_MEMORY();
     free(text);
     if (status == F8S_ERROR_FORMAT) /* it could not be read back */
