@@ -24,7 +24,7 @@ enum { ANY_EXTENT = -1 };
 #define MOST_ELEMENTS (INT64_C(1) << 48)
 
 /* Checks a tensor, and that it has this shape. */
-f8s_status argument_import(const f8s_context *context, const f8s_tensor *tensor, const char *name,
+f8s_status argument_import(const f8s_context *context, const f8s_tensor *given, const char *name,
                            int64_t rows, int64_t cols, unsigned allowed, struct argument *argument);
 
 /* Refuses a size that is negative or past MOST_ELEMENTS. */

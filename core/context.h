@@ -39,7 +39,7 @@ struct f8s_context {
 /* Makes a context without an inspector from options that struct_import() has checked. Unless they
  * say otherwise it reads FP8SCOPE_START_STEP, and FP8SCOPE_CPU, which names a CPU variant.
  * f8s_close frees it. */
-f8s_status context_create(const f8s_options *options, f8s_context **context);
+f8s_status context_create(const f8s_options *options, f8s_context **created);
 
 /* An FP8SCOPE_* variable, or NULL if it is unset, empty, or to be ignored under these flags. */
 const char *environment_variable(uint32_t flags, const char *name);

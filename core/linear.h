@@ -15,7 +15,7 @@ struct f8s_linear {
 
 /* Sets up and registers a Linear in the caller's memory; linear_finish() undoes it. */
 f8s_status linear_init(f8s_linear *linear, f8s_context *context, const char *name,
-                       const f8s_linear_options *options, void (*destroy)(struct layer *layer));
+                       const f8s_linear_options *given, void (*destroy)(struct layer *layer));
 void linear_finish(f8s_linear *linear);
 
 struct forward {

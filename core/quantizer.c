@@ -66,31 +66,30 @@ static struct random_stream random_stream(const struct layer *layer,
 
 /* Runs a job whose targets are the request's copies. A fake use goes by way of codes in scratch. */
 static f8s_status cast_copies(struct layer *layer, const struct cast_request *request,
-                              struct cast_job *job) {
+                              struct cast_job job) {
     f8s_context *context = layer->context;
     const struct operand *operand = request->operand;
     struct copy codes[ORIENTATION_COUNT];
-    bool has_work = job->probe.parts || job->record;
+    bool has_work = job.probe.parts || job.record;
     for (int o = 0; o < ORIENTATION_COUNT; o++) {
         if (operand->origins[o] != COPY_CAST)
             continue;
         has_work = true;
-        job->targets[o] =
-            (struct cast_target){&operand->copies[o], request->cast_probes[o],
-                                 random_stream(layer, request, o), request->amaxes[o]};
+        job.targets[o] = (struct cast_target){&operand->copies[o], request->cast_probes[o],
+                                              random_stream(layer, request, o), request->amaxes[o]};
         const struct use *use = &request->uses[o];
-        if (use->fake && use_is_cast(use, job->source.dtype)) {
+        if (use->fake && use_is_cast(use, job.source.dtype)) {
             codes[o] =
-                copy_describe(&use->scheme, o, F8S_COMPACT, job->source.rows, job->source.cols);
+                copy_describe(&use->scheme, o, F8S_COMPACT, job.source.rows, job.source.cols);
             TRY(scratch_place(&context->scratch, &codes[o]));
-            job->targets[o].copy = &codes[o];
+            job.targets[o].copy = &codes[o];
         }
     }
     if (!has_work)
         return F8S_OK;
-    TRY(DEVICE_CALL(context->device, cast, job));
+    TRY(DEVICE_CALL(context->device, cast, &job));
     for (int o = 0; o < ORIENTATION_COUNT; o++) {
-        if (job->targets[o].copy == &codes[o]) {
+        if (job.targets[o].copy == &codes[o]) {
             struct matrix decoded = copy_as_matrix(&operand->copies[o]);
             TRY(DEVICE_CALL(context->device, decode, &codes[o], &decoded));
         }
@@ -108,7 +107,7 @@ f8s_status caster_quantize(struct quantizer *self, struct cast_request *request)
         .source = request->source, .probe = request->probe, .earlier = request->earlier};
     f8s_status status = attach_history(caster, request, &job);
     if (status == F8S_OK)
-        status = cast_copies(caster->layer, request, &job);
+        status = cast_copies(caster->layer, request, job);
     scratch->top = mark;
     return status;
 }
@@ -143,7 +142,7 @@ f8s_status cast_aside(struct layer *layer, const struct cast_request *like,
     struct cast_job job = {.source = *source, .seed = use->scheme.seeded, .earlier = DELAYED_LIVE};
     if (use->scheme.scaling == SCALING_DELAYED)
         TRY(lend_history(&layer->casters[like->role], true, &job));
-    return cast_copies(layer, &request, &job);
+    return cast_copies(layer, &request, job);
 }
 
 f8s_status request_values(struct scratch *scratch, const struct cast_request *request,
