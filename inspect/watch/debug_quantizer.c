@@ -44,27 +44,29 @@ static f8s_status call_inspect(struct watched_tensor *tensor, const struct rule 
     return site_finish(&site.site, rule->feature->inspect(&site.site.base, &view));
 }
 
-/* Leaves contiguous values in *host if a task needs them, and in *owned any memory for them. */
-static f8s_status look_before_cast(struct watched_tensor *tensor, struct cast_request *request,
-                                   bool in_graph, struct matrix *host, void **owned) {
-    f8s_context *context = tensor->owner->watcher->context;
+/* Leaves contiguous values in *host, and in *owned any memory that they took. */
+static f8s_status show_on_host(struct watched_tensor *tensor, uint32_t micro_batch,
+                               const struct matrix *values, struct matrix *host, void **owned) {
+    struct device *device = tensor->owner->watcher->context->device;
     const struct tensor_agenda *agenda = tensor->agenda;
-    struct matrix values;
-    TRY(request_values(&context->scratch, request, &values));
-    TRY(measure_tensor(tensor, request, &values, in_graph));
-
-    bool dumps = has_due(agenda, TASK_DUMP);
-    if (!dumps && !has_due(agenda, TASK_INSPECT))
-        return F8S_OK;
-    *host = values;
-    if (dumps || !context->device->is_host || values.stride != values.cols) {
-        TRY(matrix_to_host(context->device, &values, host));
+    *host = *values;
+    if (has_due(agenda, TASK_DUMP) || !device->is_host || values->stride != values->cols) {
+        TRY(matrix_to_host(device, values, host));
         *owned = host->data;
     }
     for (size_t i = 0; i < agenda->tasks.count; i++)
         if (agenda->tasks.items[i].kind == TASK_INSPECT && agenda->tasks.items[i].is_due)
-            TRY(call_inspect(tensor, agenda->tasks.items[i].rule, request->micro_batch, host));
+            TRY(call_inspect(tensor, agenda->tasks.items[i].rule, micro_batch, host));
     return F8S_OK;
+}
+
+static f8s_status look_before_cast(struct watched_tensor *tensor, struct cast_request *request,
+                                   bool in_graph, struct matrix *host, void **owned) {
+    struct matrix values;
+    TRY(request_values(&tensor->owner->watcher->context->scratch, request, &values));
+    if (has_due(tensor->agenda, TASK_DUMP) || has_due(tensor->agenda, TASK_INSPECT))
+        TRY(show_on_host(tensor, request->micro_batch, &values, host, owned));
+    return measure_tensor(tensor, request, &values, in_graph);
 }
 
 static f8s_status look_after_cast(struct watched_tensor *tensor, const struct cast_request *request,

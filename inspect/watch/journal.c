@@ -54,7 +54,7 @@ static f8s_status journal_store(struct watcher *watcher, struct journal *journal
     bool any = journal->notes.list.count > 0;
     struct first_failure failure = {0};
     first_failure_note(&failure, report_tensors(watcher, journal, &any));
-    first_failure_note(&failure, report_scales(watcher, journal));
+    first_failure_note(&failure, report_scales(watcher, journal, &any));
     first_failure_note(&failure, notes_store(&journal->notes, watcher->store));
     notes_clear(&journal->notes);
     if (complete || any)

@@ -76,6 +76,7 @@ static f8s_status reload(struct watcher *watcher) {
     if (status == F8S_OK) {
         watcher->config = config;
         watcher->sections_are_checked = false;
+        watcher_event(watcher, NULL, NULL, "config", config_text(config));
     }
     return status;
 }

@@ -68,7 +68,7 @@ static void describe(enum scale_health health, const struct scheme *scheme,
                  amax, basis, floor(log2((double)reading->basis / reading->amax)));
 }
 
-f8s_status report_scales(struct watcher *watcher, const struct journal *journal) {
+f8s_status report_scales(struct watcher *watcher, const struct journal *journal, bool *any) {
     for (size_t i = 0; i < journal->scale_checks.count; i++) {
         const struct scale_check *check = &journal->scale_checks.items[i];
         struct watched_tensor *tensor = check->tensor;
@@ -80,6 +80,7 @@ f8s_status report_scales(struct watcher *watcher, const struct journal *journal)
         tensor->scale_health = health;
         if (health == SCALE_FOLLOWS)
             continue;
+        *any = true;
         char message[MESSAGE_SIZE];
         describe(health, &check->scheme, reading, message);
         TRY(store_event(watcher->store, tensor->owner->name, role_name(tensor->role),

@@ -156,9 +156,9 @@ void journals_release(struct watcher *watcher);
 /* report.c: from summaries to statistics. Sets *any if it stored something. */
 f8s_status report_tensors(struct watcher *watcher, const struct journal *journal, bool *any);
 
-/* scale_events.c */
+/* scale_events.c: likewise. */
 f8s_status scales_read(struct watched_layer *layer, struct journal *journal);
-f8s_status report_scales(struct watcher *watcher, const struct journal *journal);
+f8s_status report_scales(struct watcher *watcher, const struct journal *journal, bool *any);
 
 /* plan_record.c: notes the layer's plan, if it is not the one in the store. */
 f8s_status plan_record(struct watched_layer *layer);

@@ -14,6 +14,7 @@ static const struct topic {
     void (*run)(struct bench *bench);
 } topics[] = {
     {"cast", bench_casts},
+    {"watching", bench_watching},
 };
 
 static const char usage[] =

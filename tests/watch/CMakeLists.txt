@@ -1,0 +1,11 @@
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+list(FILTER tests EXCLUDE REGEX test_own_feature)
+foreach(test ${tests})
+    fp8scope_test(${test} fixture.c)
+endforeach()
+add_dependencies(watch_captures fp8scope_command)
+
+if(FP8SCOPE_EXAMPLES)
+    fp8scope_test(test_own_feature.c fixture.c ${PROJECT_SOURCE_DIR}/examples/feature/dead_rows.c)
+    add_dependencies(watch_own_feature dead_rows)
+endif()

@@ -1,0 +1,294 @@
+/* A run's life: opening, schedules, plans, reloads, partial steps and size. */
+#include <malloc.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/watch/fixture.h"
+
+static const char amax_config[] = "s: {LogTensorStats: {tensors: input, stats: cur_amax}}";
+
+static const char *amaxes(void) {
+    return rows_of(
+        "SELECT step, printf('%%g', value) FROM stats WHERE stat = 'cur_amax' ORDER BY 1");
+}
+
+static const char *events(void) {
+    return rows_of("SELECT step, kind FROM events");
+}
+
+static void run_with_defaults(void) {
+    f8s_context *context;
+    assert_ok(f8s_open(NULL, &context));
+    OBSERVE(context, 3);
+    assert_ok(f8s_step(context));
+    assert_ok(f8s_close(context));
+}
+
+static void variables_turn_inspection_on(void **state) {
+    (void)state;
+    run_with_defaults();
+    assert_string_equal(RUN("/bin/ls").out, "");
+
+    setenv("FP8SCOPE_DB", DATABASE, 1);
+    setenv("FP8SCOPE_RUN", "mine", 1);
+    setenv("FP8SCOPE_START_STEP", "7", 1);
+    run_with_defaults();
+    assert_string_equal(rows_of("SELECT run, step FROM stats WHERE stat = 'std'"), "mine|7\n");
+
+    unsetenv("FP8SCOPE_DB");
+    write_text("mine.yaml", "s: {LogTensorStats: {stats: l1_norm}}");
+    setenv("FP8SCOPE_CONFIG", "default:mine.yaml", 1);
+    run_with_defaults();
+    assert_string_equal(
+        sql_text("fp8scope.db",
+                 "SELECT stat FROM stats WHERE stat LIKE 'l_\\_norm' ESCAPE '\\' ORDER BY 1"),
+        "l1_norm\nl2_norm\n");
+}
+
+static void a_bad_setting_leaves_no_database(void **state) {
+    (void)state;
+    f8s_context *context;
+    f8s_options options = watched_options(NULL, "s: {CaptureOnAnomaly: {stats: sqnr, below: 1}}");
+    assert_refused(f8s_open(&options, &context), F8S_ERROR_CONFIG, "config.yaml:1:31");
+    options = watched_options(NULL, amax_config);
+    setenv("FP8SCOPE_RELOAD", "maybe", 1);
+    assert_refused(f8s_open(&options, &context), F8S_ERROR_CONFIG, "FP8SCOPE_RELOAD");
+    assert_null(context);
+    assert_int_equal(access(DATABASE, F_OK), -1);
+}
+
+static void rows_follow_the_windows(void **state) {
+    (void)state;
+    f8s_context *context =
+        open_watched(NULL, "s: {LogTensorStats: {stats: cur_amax, start_end_list: [[1,2],[5,5]]}}");
+    for (int step = 0; step < 10; step++) {
+        OBSERVE(context, (float)(10 - step));
+        assert_ok(f8s_step(context));
+    }
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "1|9\n2|8\n5|5\n");
+    assert_string_equal(events(), "");
+}
+
+static void a_renumbered_step_keeps_what_came_before_it(void **state) {
+    (void)state;
+    f8s_context *context = open_watched(NULL, amax_config);
+    OBSERVE(context, 9);
+    assert_ok(f8s_set_step(context, 50));
+    OBSERVE(context, 2);
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "0|9\n50|2\n");
+}
+
+static void a_section_that_matches_nothing_gets_a_warning(void **state) {
+    (void)state;
+    f8s_context *context =
+        open_watched(NULL, "typo: {layers: {layer_types: [fc3]}, DisableQuantizationLayer: {}}\n"
+                           "fine: {layers: {layer_types: [fc1]}, DisableQuantizationLayer: {}}\n"
+                           "off: {enabled: false, DisableQuantizationLayer: {}}\n");
+    struct rig rig = rig_create(context, "fc1", 2, 2, 2);
+    assert_string_equal(warnings(), "");
+    train_step(&rig);
+    train_step(&rig);
+    finish(&rig);
+    assert_contains(warnings(), "'typo'");
+    assert_string_equal(events(), "0|unmatched_section\n");
+}
+
+static void the_plan_is_recorded_when_it_changes(void **state) {
+    (void)state;
+    const char *config =
+        "s:\n  LogGemmError: {freq: 2}\n"
+        "  FakeQuant: {tensors: weight, quant_format: e5m2, start_step: 3, end_step: 4}";
+    struct rig rig = rig_create(open_watched("current", config), "fc", 2, 2, 2);
+    for (int step = 0; step < 8; step++)
+        train_step(&rig);
+    finish(&rig);
+    assert_string_equal(rows_of("SELECT step, scheme, fake, source FROM plans "
+                                "WHERE gemm = 'fprop' AND tensor = 'weight'"),
+                        "0|e4m3/tensor|0|current\n3|e5m2/tensor|1|config.yaml:3\n"
+                        "5|e4m3/tensor|0|current\n");
+}
+
+static void an_edit_applies_at_the_next_step_unless_it_is_broken(void **state) {
+    (void)state;
+    static const char *const edits[] = {
+        "s: {LogTensorStats: {tensors: input, stats: max}, DisableQuantizationLayer: {}}",
+        "s: {LogTensorStats: {stats: mx}}", "s: {CaptureOnAnomaly: {below: 1}}",
+        "s: {LogTensorStats: {tensors: input, stats: min}}"};
+    setenv("FP8SCOPE_RELOAD", "1", 1);
+    struct rig rig = rig_create(open_watched("current", amax_config), "fc", 2, 2, 2);
+    for (size_t i = 0; i < sizeof edits / sizeof *edits; i++) {
+        write_text("config.yaml", edits[i]);
+        train_step(&rig);
+    }
+    train_step(&rig);
+    finish(&rig);
+    assert_string_equal(
+        rows_of("SELECT step, stat FROM stats WHERE stat IN ('cur_amax', 'max', 'min') ORDER BY 1"),
+        "0|cur_amax\n1|max\n2|max\n3|max\n4|min\n");
+    assert_string_equal(
+        events(), "1|config\n1|reload\n2|reload_failed\n3|reload_failed\n4|config\n4|reload\n");
+    assert_contains(rows_of("SELECT message FROM events WHERE step = 4"), edits[3]);
+    assert_contains(warnings(), "config.yaml:1:29");
+    assert_string_equal(
+        rows_of("SELECT step, scheme FROM plans WHERE gemm = 'fprop' AND tensor = 'input'"),
+        "0|e4m3/tensor\n1|high\n4|e4m3/tensor\n");
+}
+
+static void an_edit_is_ignored_unless_reload_is_on(void **state) {
+    (void)state;
+    f8s_context *context = open_watched(NULL, amax_config);
+    write_text("config.yaml", "s: {LogHistogram: {}}");
+    assert_ok(f8s_step(context));
+    OBSERVE(context, 1);
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "1|1\n");
+}
+
+static void a_flushed_step_goes_on(void **state) {
+    (void)state;
+    f8s_context *context =
+        open_watched(NULL, "s: {LogTensorStats: {stats: cur_amax}, LogHistogram: {}}");
+    OBSERVE(context, 2);
+    assert_ok(f8s_log_scalar(context, "loss", 5));
+    assert_ok(f8s_flush(context));
+    assert_string_equal(amaxes(), "0|2\n");
+    assert_string_equal(events(), "0|partial\n");
+    OBSERVE(context, 3);
+    assert_ok(f8s_step(context));
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "0|3\n");
+    assert_near(logged("input", "numel"), 2, 0);
+    assert_string_equal(rows_of("SELECT counts FROM histograms"), "[2]\n");
+    assert_near(sql_number(DATABASE, "SELECT value FROM scalars"), 5, 0);
+    assert_string_equal(events(), "");
+}
+
+/* The test runs itself as the job, since OpenMP does not survive a fork. */
+static int job_that_dies(void) {
+    f8s_context *context = open_watched(NULL, amax_config);
+    for (int step = 0; step < 3; step++) {
+        OBSERVE(context, 1);
+        assert_ok(f8s_step(context));
+    }
+    OBSERVE(context, 7, NAN);
+    exit(3); /* with the context open */
+}
+
+static void a_job_that_dies_is_requeued(void **state) {
+    (void)state;
+    assert_int_equal(RUN(BUILD_DIR "/tests/bin/watch_runs", "die").status, 3);
+    assert_string_equal(amaxes(), "0|1\n1|1\n2|1\n3|7\n");
+    assert_string_equal(events(), "3|partial\n");
+
+    setenv("FP8SCOPE_START_STEP", "2", 1);
+    f8s_context *context = open_watched(NULL, amax_config);
+    for (int step = 2; step < 5; step++) {
+        OBSERVE(context, 2);
+        assert_ok(f8s_step(context));
+    }
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "0|1\n1|1\n2|2\n3|2\n4|2\n");
+}
+
+static void a_forked_child_stores_nothing_when_it_exits(void **state) {
+    (void)state;
+    f8s_context *context = open_watched(NULL, amax_config);
+    OBSERVE(context, 1);
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(20);
+        close(STDERR_FILENO); /* a leak checker has remarks on the threads that are not there */
+        exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status));
+    assert_string_equal(amaxes(), "");
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "0|1\n");
+}
+
+static size_t heap_in_use(f8s_context *context) {
+    assert_ok(f8s_flush(context));
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+static void layers_that_come_and_go_are_stored_and_freed(void **state) {
+    (void)state;
+    f8s_context *context = open_watched("delayed", NULL);
+    size_t early = 0;
+    for (int step = 0; step < 400; step++) {
+        struct rig rig = rig_create(context, "fc", 1, 1, 1);
+        rig_forward(&rig, 0);
+        f8s_linear_destroy(rig.linear);
+        rig_free(&rig);
+        assert_ok(f8s_step(context));
+        early = step == 100 ? heap_in_use(context) : early;
+    }
+    assert_true(heap_in_use(context) <= early + (2 << 20));
+    assert_ok(f8s_close(context));
+    assert_string_equal(rows_of("SELECT count(*) FROM stats WHERE stat = 'sqnr_db'"), "800\n");
+}
+
+static void memory_is_flat_over_many_steps(void **state) {
+    (void)state;
+    f8s_context *context = open_watched(NULL, amax_config);
+    size_t early = 0;
+    for (int step = 0; step < 100000; step++) {
+        OBSERVE(context, 1);
+        assert_ok(f8s_step(context));
+        if (step % 1000 == 0) /* or the writer's queue grows by as much as it happens to lag */
+            assert_ok(f8s_flush(context));
+        early = step == 20000 ? heap_in_use(context) : early;
+    }
+    size_t late = heap_in_use(context);
+    assert_ok(f8s_close(context));
+    size_t file_size;
+    read_file(DATABASE, &file_size);
+    assert_true(late <= early + file_size + (1 << 20)); /* all that grows is SQLite's cache */
+    assert_string_equal(rows_of("SELECT count(*) FROM stats"), "400000\n");
+}
+
+static void ten_thousand_layers_work(void **state) {
+    (void)state;
+    f8s_context *context = open_watched(NULL, NULL);
+    for (int step = 0; step < 2; step++) {
+        for (int i = 0; i < 10000; i++) {
+            char name[16];
+            snprintf(name, sizeof name, "%d", i);
+            f8s_tensor tensor = f8s_tensor_dense(F8S_FP32, &(float){(float)(i + step)}, 1, 1);
+            assert_ok(f8s_observe(context, name, F8S_INPUT, &tensor));
+        }
+        assert_ok(f8s_step(context));
+    }
+    assert_ok(f8s_close(context));
+    assert_string_equal(
+        rows_of("SELECT count(*) FROM stats WHERE stat = 'mean' AND value = layer + step"),
+        "20000\n");
+}
+
+int main(int argc, char **argv) {
+    if (argc == 2 && strcmp(argv[1], "die") == 0)
+        return job_that_dies();
+    const struct CMUnitTest tests[] = {
+        sandboxed_test(variables_turn_inspection_on),
+        sandboxed_test(a_bad_setting_leaves_no_database),
+        sandboxed_test(rows_follow_the_windows),
+        sandboxed_test(a_renumbered_step_keeps_what_came_before_it),
+        sandboxed_test(a_section_that_matches_nothing_gets_a_warning),
+        sandboxed_test(the_plan_is_recorded_when_it_changes),
+        sandboxed_test(an_edit_applies_at_the_next_step_unless_it_is_broken),
+        sandboxed_test(an_edit_is_ignored_unless_reload_is_on),
+        sandboxed_test(a_flushed_step_goes_on),
+        sandboxed_test(a_job_that_dies_is_requeued),
+        sandboxed_test(a_forked_child_stores_nothing_when_it_exits),
+        sandboxed_test(layers_that_come_and_go_are_stored_and_freed),
+        sandboxed_test(memory_is_flat_over_many_steps),
+        sandboxed_test(ten_thousand_layers_work),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
