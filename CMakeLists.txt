@@ -11,6 +11,7 @@ set(FP8SCOPE_SANITIZE "" CACHE STRING "Sanitizers to build with, as address,unde
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Folder.cmake)
 
 add_subdirectory(kernels)

@@ -42,14 +42,13 @@ static bool find_module(char path[PATH_MAX]) {
 
 /* The module is never unloaded: the CUDA runtime has threads and exit handlers of its own. */
 static f8s_status load_module(struct device_request *request, void **handle) {
-    const int flags = RTLD_NOW | RTLD_LOCAL;
-    *handle = dlopen(CUDA_MODULE_FILE, flags | RTLD_NOLOAD);
-    if (*handle)
+    *handle = RTLD_DEFAULT;
+    if (dlsym(RTLD_DEFAULT, CUDA_MODULE_ENTRY)) /* the program has linked or preloaded one */
         return F8S_OK;
 
     char path[PATH_MAX];
     bool found = find_module(path);
-    *handle = dlopen(found ? path : CUDA_MODULE_FILE, flags);
+    *handle = dlopen(found ? path : CUDA_MODULE_FILE, RTLD_NOW | RTLD_LOCAL);
     if (*handle)
         return F8S_OK;
     if (found)

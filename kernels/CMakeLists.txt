@@ -11,3 +11,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
     target_sources(fp8scope_kernels PRIVATE cpu/simd/neon.c)
 endif()
+
+if(FP8SCOPE_HAS_CUDA)
+    add_subdirectory(cuda)
+endif()

@@ -14,15 +14,19 @@ file(GLOB support CONFIGURE_DEPENDS support/*.c)
 add_library(fp8scope_test_support STATIC ${support})
 target_link_libraries(fp8scope_test_support PUBLIC fp8scope_unhidden)
 
-# Makes a test of FOLDER/test_NAME.c, called FOLDER_NAME.
-function(fp8scope_test source)
-    cmake_path(ABSOLUTE_PATH source)
-    string(REGEX REPLACE ".*/([^/]+)/test_([^/]+)\\.c$" "\\1_\\2" name ${source})
-    add_executable(${name} ${source} ${ARGN})
+function(fp8scope_named_test name)
+    add_executable(${name} ${ARGN})
     target_link_libraries(${name} PRIVATE fp8scope_test_support)
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+endfunction()
+
+# Makes a test of FOLDER/test_NAME.c, called FOLDER_NAME.
+function(fp8scope_test source)
+    cmake_path(ABSOLUTE_PATH source)
+    string(REGEX REPLACE ".*/([^/]+)/test_([^/]+)\\.c$" "\\1_\\2" name ${source})
+    fp8scope_named_test(${name} ${source} ${ARGN})
 endfunction()
 
 # A folder with a CMakeLists.txt looks after itself. In the others, each test_*.c is a test.

@@ -1,0 +1,45 @@
+# Each test_NAME.c becomes cuda_NAME, which runs the module's own code on the CPU: its kernels on
+# fibers, its host code against stand-ins. Those that need no stand-in also become gpu_NAME, which
+# runs on a real GPU or says that it skipped.
+if(NOT FP8SCOPE_HAS_CUDA)
+    return()
+endif()
+set(portable_tests features graphs linear)
+
+add_subdirectory(shim)
+add_subdirectory(standins)
+
+# A program that links this, or preloads it, gets it in place of libfp8scope_cuda.so.
+add_library(fp8scope_cuda_emulated SHARED ${PROJECT_SOURCE_DIR}/kernels/float_mode.c)
+target_include_directories(fp8scope_cuda_emulated PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(fp8scope_cuda_emulated
+    PUBLIC fp8scope_standins fp8scope_standin_cupti PRIVATE fp8scope_cuda_host fp8scope_cuda_shim)
+target_link_options(fp8scope_cuda_emulated PUBLIC LINKER:--no-as-needed)
+set_target_properties(fp8scope_cuda_emulated PROPERTIES
+    LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/standins)
+
+add_library(fp8scope_emulated_rig STATIC gpu_rig.c)
+target_compile_definitions(fp8scope_emulated_rig PRIVATE EMULATED)
+target_link_libraries(fp8scope_emulated_rig PUBLIC fp8scope_test_support fp8scope_cuda_emulated)
+
+add_library(fp8scope_hardware_rig STATIC gpu_rig.c)
+target_link_libraries(fp8scope_hardware_rig PUBLIC fp8scope_test_support CUDA::cudart_static)
+add_dependencies(fp8scope_hardware_rig fp8scope_cuda)
+
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+list(FILTER sources EXCLUDE REGEX "test_activity_log.c$")
+foreach(source ${sources})
+    string(REGEX REPLACE ".*/test_([^/]+)\\.c$" "\\1" name ${source})
+    fp8scope_test(${source})
+    target_link_libraries(cuda_${name} PRIVATE fp8scope_emulated_rig)
+    if(name IN_LIST portable_tests)
+        fp8scope_named_test(gpu_${name} ${source})
+        target_link_libraries(gpu_${name} PRIVATE fp8scope_hardware_rig)
+    endif()
+endforeach()
+
+# CUPTI's own iterator works without a GPU.
+fp8scope_test(test_activity_log.c ${PROJECT_SOURCE_DIR}/kernels/cuda/activity_log.c)
+target_include_directories(cuda_activity_log SYSTEM PRIVATE
+    ${CUDAToolkit_INCLUDE_DIRS} ${FP8SCOPE_CUPTI_INCLUDE})
+target_link_libraries(cuda_activity_log PRIVATE ${FP8SCOPE_CUPTI} stdc++)

@@ -1,0 +1,177 @@
+#include "tests/cuda/gpu_rig.h"
+
+#include <sqlite3.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/device.h"
+
+enum { EXIT_SKIPPED = 77 };
+
+#ifdef EMULATED
+#include "tests/cuda/standins/standins.h"
+
+int select_gpu(int index) {
+    static const int capabilities[] = {80, 89, 90, 100, 120};
+    int capability = (size_t)index < COUNT_OF(capabilities) ? capabilities[index] : 0;
+    standin_set_machine((struct standin_machine){1, capability ? capability : 90, CUDART_VERSION});
+    return capability;
+}
+
+bool is_emulated(void) {
+    return true;
+}
+
+long stalls_so_far(void) {
+    return standin_counts().waits + standin_counts().allocations;
+}
+#else
+int select_gpu(int index) {
+    struct cudaDeviceProp properties;
+    assert_cuda(cudaGetDeviceProperties(&properties, 0));
+    return index == 0 ? 10 * properties.major + properties.minor : 0;
+}
+
+bool is_emulated(void) {
+    return false;
+}
+
+long stalls_so_far(void) {
+    print_message("skipped: only the stand-ins can count waits\n");
+    skip();
+    return 0;
+}
+#endif
+
+void require_gpu(void) {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error == cudaSuccess && count > 0)
+        return;
+    printf("skipped: there is no GPU (%s)\n", cudaGetErrorString(error));
+    exit(EXIT_SKIPPED);
+}
+
+f8s_context *open_gpu(f8s_options options) {
+    options.size = sizeof options;
+    options.flags |= F8S_IGNORE_ENVIRONMENT;
+    options.device = options.device ? options.device : "cuda";
+    f8s_context *context;
+    assert_ok(f8s_open(&options, &context));
+    return context;
+}
+
+struct device *open_gpu_device(bool emulate) {
+    struct device *device;
+    assert_ok(device_open("cuda", emulate, &device));
+    return device;
+}
+
+struct gpu_rig gpu_rig_create(f8s_context *context, cudaStream_t stream, const char *name,
+                              int64_t rows, int64_t in_features, int64_t out_features) {
+    struct rig host = rig_create(context, name, rows, in_features, out_features);
+    struct gpu_rig rig = {.host = host, .device = host, .stream = stream};
+    rig.size = (size_t)((float *)host.grad_bias.data + out_features - host.memory) * sizeof(float);
+    assert_ok(f8s_set_stream(context, stream));
+    assert_cuda(cudaMalloc((void **)&rig.device.memory, rig.size + sizeof(float)));
+
+    struct rig *device = &rig.device;
+    f8s_tensor *tensors[] = {&device->input,       &device->weight,   &device->bias,
+                             &device->grad_output, &device->output,   &device->grad_input,
+                             &device->grad_weight, &device->grad_bias};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        tensors[i]->data = device->memory + ((float *)tensors[i]->data - host.memory);
+
+    /* Enough for any plan: the operands twice in FP32, and padding. */
+    device->saved_size = 4 * rig.size + (1 << 16);
+    assert_cuda(cudaMalloc(&device->saved, device->saved_size));
+    gpu_rig_upload(&rig);
+    return rig;
+}
+
+void gpu_rig_free(struct gpu_rig *rig) {
+    assert_cuda(cudaFree(rig->device.memory));
+    assert_cuda(cudaFree(rig->device.saved));
+    rig_free(&rig->host);
+}
+
+static void transfer(const struct gpu_rig *rig, void *to, const void *from) {
+    assert_cuda(cudaMemcpyAsync(to, from, rig->size, cudaMemcpyDefault, rig->stream));
+    assert_cuda(cudaStreamSynchronize(rig->stream));
+}
+
+void gpu_rig_upload(const struct gpu_rig *rig) {
+    transfer(rig, rig->device.memory, rig->host.memory);
+}
+
+void gpu_rig_download(const struct gpu_rig *rig) {
+    transfer(rig, rig->host.memory, rig->device.memory);
+}
+
+f8s_status gpu_rig_pass(struct gpu_rig *rig) {
+    struct rig *device = &rig->device;
+    f8s_forward_args forward = {.size = sizeof forward,
+                                .input = &device->input,
+                                .weight = &device->weight,
+                                .bias = &device->bias,
+                                .output = &device->output,
+                                .saved = device->saved,
+                                .saved_size = device->saved_size};
+    f8s_backward_args backward = rig_backward_args(device, 0);
+    TRY(f8s_linear_forward(device->linear, &forward));
+    return f8s_linear_backward(device->linear, &backward);
+}
+
+double tensor_distance(const f8s_tensor *actual, const f8s_tensor *expected) {
+    double error = 0, norm = 0;
+    for (int64_t row = 0; row < expected->rows; row++) {
+        for (int64_t col = 0; col < expected->cols; col++) {
+            error += pow((double)tensor_at(actual, row, col) - tensor_at(expected, row, col), 2);
+            norm += pow(tensor_at(expected, row, col), 2);
+        }
+    }
+    return error == 0 ? 0 : sqrt(error / norm);
+}
+
+double gemm_tolerance(uint32_t flags) {
+    return is_emulated() || flags & F8S_EMULATE ? 1e-5 : 0x1p-9;
+}
+
+static sqlite3_stmt *read_statistics(const char *path) {
+    sqlite3 *database;
+    sqlite3_stmt *rows;
+    assert_int_equal(sqlite3_open_v2(path, &database, SQLITE_OPEN_READONLY, NULL), SQLITE_OK);
+    assert_int_equal(sqlite3_prepare_v2(database,
+                                        "SELECT printf('step %d, %s %s %s', step, layer, tensor, "
+                                        "stat), value FROM stats ORDER BY 1",
+                                        -1, &rows, NULL),
+                     SQLITE_OK);
+    return rows;
+}
+
+static void close_statistics(sqlite3_stmt *rows) {
+    sqlite3 *database = sqlite3_db_handle(rows);
+    sqlite3_finalize(rows);
+    sqlite3_close(database);
+}
+
+void assert_same_statistics(const char *actual, const char *expected, double tolerance) {
+    sqlite3_stmt *a = read_statistics(actual);
+    sqlite3_stmt *b = read_statistics(expected);
+    int count = 0;
+    for (; sqlite3_step(b) == SQLITE_ROW; count++) {
+        const char *name = (const char *)sqlite3_column_text(b, 0);
+        if (sqlite3_step(a) != SQLITE_ROW)
+            fail_msg("%s is missing", name);
+        assert_string_equal((const char *)sqlite3_column_text(a, 0), name);
+        assert_int_equal(sqlite3_column_type(a, 1), sqlite3_column_type(b, 1));
+        double x = sqlite3_column_double(a, 1), y = sqlite3_column_double(b, 1);
+        double scale = strstr(name, " mean") ? fmax(fabs(y), 1) : fabs(y); /* a sum that cancels */
+        if (x != y && !(fabs(x - y) <= tolerance * scale))
+            fail_msg("%s is %.9g, not %.9g", name, x, y);
+    }
+    assert_int_equal(sqlite3_step(a), SQLITE_DONE);
+    assert_true(count > 0);
+    close_statistics(a);
+    close_statistics(b);
+}
