@@ -27,8 +27,7 @@ void trainer_destroy(struct trainer *trainer) {
     corpus_free(&trainer->corpus);
 }
 
-/* Where a sequence starts depends only on the seed, the step and its number in the batch. */
-static void draw_batch(struct trainer *trainer) {
+void trainer_draw_batch(struct trainer *trainer) {
     size_t context = (size_t)trainer->options.shape.context;
     uint64_t key = random_bits(~trainer->options.seed, (uint64_t)f8s_get_step(trainer->context));
     for (size_t sequence = 0; sequence < (size_t)trainer->options.shape.batch; sequence++) {
@@ -39,7 +38,7 @@ static void draw_batch(struct trainer *trainer) {
 }
 
 double trainer_differentiate(struct trainer *trainer) {
-    draw_batch(trainer);
+    trainer_draw_batch(trainer);
     double loss = model_forward(&trainer->model, trainer->inputs, trainer->targets);
     model_backward(&trainer->model, trainer->inputs);
     return loss;

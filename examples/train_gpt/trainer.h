@@ -26,6 +26,9 @@ struct trainer {
 void trainer_create(struct trainer *trainer, f8s_context *context, struct trainer_options options);
 void trainer_destroy(struct trainer *trainer);
 
+/* Where a sequence starts depends only on the seed, the step and its number in the batch. */
+void trainer_draw_batch(struct trainer *trainer);
+
 /* Draws the step's batch, fills the gradients and gives the loss. */
 double trainer_differentiate(struct trainer *trainer);
 

@@ -11,6 +11,8 @@ COMMAND(plot)
 
 HEADING("Find the fault")
 COMMAND(diff)
+COMMAND(diagnose)
+COMMAND(bisect)
 
 HEADING("Share")
 

@@ -1,0 +1,161 @@
+#include "viewer/bisect/bisection.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "viewer/bisect/search.h"
+#include "viewer/read/log.h"
+
+static size_t pair_count(const struct bisection *bisection) {
+    return bisection->layers.names.count * GEMM_COUNT;
+}
+
+size_t bisection_kept_count(const struct bisection *bisection) {
+    size_t count = 0;
+    for (size_t i = 0; i < pair_count(bisection); i++)
+        count += bisection->kept[i];
+    return count;
+}
+
+static void write_reference(FILE *stream, const void *subject) {
+    (void)subject;
+    fputs("bisect_all:\n  DisableQuantizationLayer: {}\n", stream);
+}
+
+static void write_kept(FILE *stream, const void *subject) {
+    const struct bisection *bisection = subject;
+    size_t sections = 0;
+    for (size_t layer = 0; layer < bisection->layers.names.count; layer++) {
+        unsigned gemms = 0;
+        for (int gemm = 0; gemm < GEMM_COUNT; gemm++)
+            gemms |= (unsigned)bisection->kept[layer * GEMM_COUNT + gemm] << gemm;
+        if (gemms) {
+            yaml_section(stream, "bisect", ++sections, bisection->layers.names.items[layer]);
+            yaml_disable(stream, gemms);
+        }
+    }
+}
+
+static void write_result(FILE *stream, const void *subject) {
+    const struct bisection *bisection = subject;
+    fprintf(stream,
+            "# Written by fp8scope bisect. Read it after the run's own config.\n"
+            "# The metric is %s with this config, and %s with all in high precision.\n",
+            PRETTY(bisection->achieved), PRETTY(bisection->reference));
+    write_kept(stream, subject);
+}
+
+f8s_status bisection_save(const struct bisection *bisection, const char *path) {
+    return yaml_save(path, write_result, bisection);
+}
+
+static bool is_close_enough(const struct bisection *bisection, double value) {
+    double gap = value - bisection->reference;
+    return fabs(gap) <= fabs(bisection->reference) * bisection->tolerance / 100 ||
+           (bisection->better == BETTER_LOWER && gap < 0) ||
+           (bisection->better == BETTER_HIGHER && gap > 0);
+}
+
+static f8s_status announce(struct bisection *bisection, const struct trial *trial, bool passes) {
+    for (size_t i = 0; i < bisection->tried.count; i++)
+        if (bisection->tried.items[i] == trial->key)
+            return F8S_OK;
+    TRY(ARRAY_PUSH(&bisection->tried, trial->key));
+    char outcome[sizeof trial->failure];
+    if (trial->failure[0])
+        snprintf(outcome, sizeof outcome, "it %s", trial->failure);
+    else if (bisection->reference == 0)
+        snprintf(outcome, sizeof outcome, "%s", PRETTY(trial->value));
+    else
+        snprintf(outcome, sizeof outcome, "%s (%+.2f%%)", PRETTY(trial->value),
+                 100 * (trial->value - bisection->reference) / fabs(bisection->reference));
+    notice("trial %2zu, %2zu of %zu GEMMs high: %s, %s%s", bisection->tried.count,
+           bisection_kept_count(bisection), pair_count(bisection), passes ? "good" : "bad ",
+           outcome, trial->was_reused ? " (from before)" : "");
+    return F8S_OK;
+}
+
+static f8s_status test_kept(void *user, bool *passes) {
+    struct bisection *bisection = user;
+    struct trial trial;
+    TRY(trial_run(bisection->trials, write_kept, bisection, &trial));
+    *passes = !trial.failure[0] && is_close_enough(bisection, trial.value);
+    if (*passes)
+        bisection->achieved = trial.value;
+    return announce(bisection, &trial, *passes);
+}
+
+static f8s_status note_layer(void *user, const struct logged_use *logged) {
+    int number;
+    return interner_add(user, logged->use.layer, &number);
+}
+
+/* Only a Linear has a plan. */
+static f8s_status learn_layers(struct bisection *bisection, const char *database) {
+    struct run *run;
+    if (run_open(database, NULL, ALL_RANKS, &run) == F8S_OK) {
+        f8s_status status = run_visit_plans(run, ALL_STEPS, note_layer, &bisection->layers);
+        run_close(run);
+        TRY(status);
+    }
+    if (bisection->layers.names.count == 0)
+        return FAIL(F8S_ERROR_ARGUMENT, "the command logged no layers; it must run fp8scope's "
+                                        "Linear, and leave the FP8SCOPE_* variables as they are");
+    return F8S_OK;
+}
+
+/* A command that sets FP8SCOPE_CONFIG itself would pass every trial, and so hide every culprit. */
+static f8s_status check_config_was_read(const char *database) {
+    struct run *run;
+    if (run_open(database, NULL, ALL_RANKS, &run) != F8S_OK)
+        return F8S_OK;
+    bool was_read = strstr(run->latest->config, "bisect_all:");
+    run_close(run);
+    return was_read ? F8S_OK
+                    : FAIL(F8S_ERROR_ARGUMENT, "the command did not read the trial's config; set "
+                                               "FP8SCOPE_CONFIG for bisect, not in the command");
+}
+
+static f8s_status take_reference(struct bisection *bisection, const struct trial *trial) {
+    struct path database = trial_path(bisection->trials, trial, "db");
+    if (trial->failure[0])
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "with every GEMM in high precision, the command %s; its output is in %s",
+                    trial->failure, trial_path(bisection->trials, trial, "log").text);
+    TRY(check_config_was_read(database.text));
+    if (bisection->layers.names.count == 0)
+        TRY(learn_layers(bisection, database.text));
+    bisection->reference = trial->value;
+    notice("trial  1, all GEMMs high: %s is the reference%s", PRETTY(trial->value),
+           trial->was_reused ? " (from before)" : "");
+    return ARRAY_PUSH(&bisection->tried, trial->key);
+}
+
+f8s_status bisection_run(struct bisection *bisection) {
+    struct trial reference;
+    TRY(trial_run(bisection->trials, write_reference, NULL, &reference));
+    f8s_status status = take_reference(bisection, &reference);
+    if (status != F8S_OK) {
+        trial_forget(bisection->trials, &reference);
+        return status;
+    }
+
+    bisection->kept = calloc(pair_count(bisection), sizeof *bisection->kept);
+    if (!bisection->kept)
+        return FAIL_MEMORY();
+    struct search search = {pair_count(bisection), bisection->kept, test_kept, bisection};
+    bool found;
+    TRY(search_minimal_set(&search, &found));
+    if (!found)
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "no set of these GEMMs comes within the tolerance: the command varies by more "
+                    "from run to run, or the fault is in another layer");
+    return F8S_OK;
+}
+
+void bisection_free(struct bisection *bisection) {
+    interner_free(&bisection->layers);
+    free(bisection->kept);
+    free(bisection->tried.items);
+}

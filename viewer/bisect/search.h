@@ -1,0 +1,21 @@
+/* The search for a minimal set of items with which a test passes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <fp8scope/status.h>
+
+struct search {
+    size_t count;
+    bool *chosen; /* the set to test, of `count` items; in the end, the answer */
+
+    /* Tests `chosen`. It may be asked about a set again, and must then give the same answer. */
+    f8s_status (*test)(void *user, bool *passes);
+    void *user;
+};
+
+/* Finds a set that passes, and fails with any one item left out. With k such items it tests at most
+ * k (log2(count) + 3) + 2 different sets, unless adding an item can turn a pass into a failure.
+ * `found` is false if even the set of all items fails. */
+f8s_status search_minimal_set(const struct search *search, bool *found);

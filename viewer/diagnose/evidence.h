@@ -1,0 +1,61 @@
+/* All that the rules know about one layer on one rank: its spells, and its plan over time. */
+#pragma once
+
+#include "core/array.h"
+#include "core/recipe.h"
+#include "viewer/diagnose/symptom.h"
+#include "viewer/read/run.h"
+
+/* How a copy was made from `step` on. */
+struct cast {
+    int64_t step;
+    int rank;
+    struct scheme scheme;
+};
+
+typedef ARRAY(struct cast) cast_list; /* by rank, then by step */
+
+struct layer_plan {
+    cast_list casts[ROLE_COUNT][ORIENTATION_COUNT];
+};
+
+/* Gives an array with a plan for each of the run's layers. Free it even after a failure. */
+f8s_status plans_read(const struct run *run, struct layer_plan **plans);
+void plans_free(const struct run *run, struct layer_plan *plans);
+
+struct copy_evidence {
+    struct spell spells[SYMPTOM_COUNT];
+};
+
+struct evidence {
+    const char *layer;
+    int rank;
+    const struct layer_plan *plan;
+    const struct series *series[ROLE_COUNT]; /* NULL where nothing was logged */
+    struct copy_evidence copies[ROLE_COUNT][ORIENTATION_COUNT];
+};
+
+/* Reads the layer's series, each once. */
+f8s_status evidence_gather(struct evidence *evidence, const struct run *run, const char *layer,
+                           int rank, const struct layer_plan *plan);
+
+static inline const struct copy_evidence *evidence_of(const struct evidence *evidence,
+                                                      struct place place) {
+    return &evidence->copies[place.role][place.orientation];
+}
+
+/* A spell of a tensor as a whole, or of a result. */
+static inline const struct spell *tensor_spell(const struct evidence *evidence, f8s_role role,
+                                               enum symptom_kind symptom) {
+    return &evidence->copies[role][F8S_ROWWISE].spells[symptom];
+}
+
+/* NULL if the run recorded no plan for the copy. */
+const struct cast *cast_at(const struct evidence *evidence, struct place place, int64_t step);
+
+/* Whether the plan rounds the copy at that step. */
+bool is_rounded(const struct evidence *evidence, struct place place, int64_t step);
+
+/* Reads a tensor's series again, for a rule that needs more than spells. */
+f8s_status evidence_replay(const struct evidence *evidence, f8s_role role,
+                           void (*visit)(void *user, const struct sample *sample), void *user);

@@ -1,0 +1,68 @@
+#include "viewer/diagnose/rules.h"
+
+#include <math.h>
+
+#include "viewer/render/table.h"
+
+/* Causes come before what they cause: an outlier makes a cast underflow, which lowers its SQNR. */
+static const struct cast_rule *const cast_rules[] = {
+    &outliers_rule, &delayed_scale_rule, &clipping_rule, &underflow_rule, &cast_sqnr_rule};
+
+static bool (*const tensor_rules[])(const struct evidence *, f8s_role, unsigned,
+                                    struct finding *) = {nonfinite_rule, biased_gradient_rule,
+                                                         gemm_sqnr_rule, vanished_gradient_rule};
+
+struct finding finding_at(const struct evidence *evidence, f8s_role role, const struct spell *spell,
+                          const char *rule, enum severity severity) {
+    double sqnr = fmin(spell_mean(spell, CAST_SQNR), spell_mean(spell, GEMM_SQNR));
+    return (struct finding){.rule = rule,
+                            .severity = severity,
+                            .layer = evidence->layer,
+                            .role = (int)role,
+                            .step = spell->onset.step,
+                            .order = spell->onset.order,
+                            .rank = evidence->rank,
+                            .sqnr = isnan(sqnr) ? INFINITY : sqnr};
+}
+
+bool gemm_is_quantized(const struct evidence *evidence, f8s_gemm_kind gemm, int64_t step) {
+    const struct gemm_shape *shape = &gemm_shapes[gemm];
+    return is_rounded(evidence, shape->a, step) || is_rounded(evidence, shape->b, step) ||
+           is_rounded(evidence, (struct place){shape->result, F8S_ROWWISE}, step);
+}
+
+static f8s_status add_finding(finding_list *findings, const struct finding *finding,
+                              unsigned *unexplained) {
+    if (finding->severity == SEVERITY_WARNING)
+        *unexplained &= ~finding->remedy.gemms;
+    return ARRAY_PUSH(findings, *finding);
+}
+
+static f8s_status explain(const struct trouble *trouble, struct finding *finding) {
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(cast_rules) && !cast_rules[i]->fits(trouble))
+        i++;
+    *finding = finding_at(trouble->evidence, trouble->place.role, trouble->spell,
+                          cast_rules[i]->name, trouble->severity);
+    finding->step = trouble_onset(trouble);
+    finding->may_echo = trouble->spell->count == 1 && trouble->spell->past > 0;
+    return cast_rules[i]->explain(trouble, finding);
+}
+
+f8s_status rules_judge_layer(const struct evidence *evidence, finding_list *findings) {
+    unsigned unexplained = ~0U;
+    struct finding finding;
+    for (f8s_role role = 0; role < (f8s_role)ROLE_COUNT; role++) {
+        struct trouble troubles[ORIENTATION_COUNT];
+        int count = troubles_find(evidence, role, troubles);
+        for (int i = 0; i < count; i++) {
+            TRY(explain(&troubles[i], &finding));
+            TRY(add_finding(findings, &finding, &unexplained));
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(tensor_rules); i++)
+        for (f8s_role role = 0; role < (f8s_role)ROLE_COUNT; role++)
+            if (tensor_rules[i](evidence, role, unexplained, &finding))
+                TRY(add_finding(findings, &finding, &unexplained));
+    return F8S_OK;
+}

@@ -1,0 +1,40 @@
+/* The rules. Each is a file called rule_NAME.c, and rules.c says in which order they are asked. */
+#pragma once
+
+#include "viewer/diagnose/trouble.h"
+
+/* Adds what the rules find in a layer. */
+f8s_status rules_judge_layer(const struct evidence *evidence, finding_list *findings);
+
+/* A cast's rule names the cause of a trouble, and its remedy. The first that fits has the word. */
+struct cast_rule {
+    const char *name;
+    bool (*fits)(const struct trouble *trouble);
+    f8s_status (*explain)(const struct trouble *trouble, struct finding *finding);
+};
+extern const struct cast_rule outliers_rule, delayed_scale_rule, clipping_rule, underflow_rule,
+    cast_sqnr_rule;
+
+/* A tensor's rule gives false, or fills a finding that finding_at() has started. `unexplained`
+ * holds the GEMMs whose harm no earlier rule has accounted for. */
+bool nonfinite_rule(const struct evidence *evidence, f8s_role role, unsigned unexplained,
+                    struct finding *finding);
+bool biased_gradient_rule(const struct evidence *evidence, f8s_role role, unsigned unexplained,
+                          struct finding *finding);
+bool gemm_sqnr_rule(const struct evidence *evidence, f8s_role role, unsigned unexplained,
+                    struct finding *finding);
+bool vanished_gradient_rule(const struct evidence *evidence, f8s_role role, unsigned unexplained,
+                            struct finding *finding);
+
+/* Adds what only the events and the scalars know of the first non-finite value. */
+f8s_status nonfinite_judge_run(const struct run *run, finding_list *findings);
+
+struct finding finding_at(const struct evidence *evidence, f8s_role role, const struct spell *spell,
+                          const char *rule, enum severity severity);
+
+static inline f8s_gemm_kind gemm_making(f8s_role result) {
+    return place_gemm((struct place){result, F8S_ROWWISE});
+}
+
+/* Whether the plan rounds an operand of the GEMM, or its result. */
+bool gemm_is_quantized(const struct evidence *evidence, f8s_gemm_kind gemm, int64_t step);

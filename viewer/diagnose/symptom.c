@@ -1,0 +1,63 @@
+/* The thresholds are heuristics, which docs/diagnosing.md lists. For scale: a Gaussian tensor casts
+ * at 31.5 dB in E4M3 and at 25.4 dB in E5M2, and healthy GEMMs go as low as 14 dB. */
+#include "viewer/diagnose/symptom.h"
+
+#include <math.h>
+
+static bool is_nonfinite(const double *values, double usual) {
+    (void)usual;
+    return values[NAN_COUNT] > 0 || values[INF_COUNT] > 0;
+}
+
+static bool cast_is_harmed(const double *values, double usual) {
+    return values[CAST_SQNR] < 10 || (values[CAST_SQNR] < 20 && values[CAST_SQNR] < usual - 10);
+}
+
+static bool cast_is_flushed(const double *values, double usual) {
+    return values[UNDERFLOW_SHARE] > usual + 40;
+}
+
+static bool cast_is_overrun(const double *values, double usual) {
+    return values[HEADROOM] < -4 && usual > -1;
+}
+
+static bool cast_is_strained(const double *values, double usual) {
+    (void)usual;
+    return values[UNDERFLOW_SHARE] > 2 || values[OVERFLOW_SHARE] > 1 || values[CAST_SQNR] < 20;
+}
+
+static bool gemm_is_harmed(const double *values, double usual) {
+    return values[GEMM_SQNR] < 8 || (values[GEMM_SQNR] < 14 && values[GEMM_SQNR] < usual - 10);
+}
+
+static bool gemm_is_strained(const double *values, double usual) {
+    (void)usual;
+    return values[GEMM_SQNR] < 17;
+}
+
+static bool gemm_is_biased(const double *values, double usual) {
+    (void)usual;
+    return fabs(values[GEMM_GAIN] - 1) > 0.25;
+}
+
+static bool is_hollow(const double *values, double usual) {
+    (void)usual;
+    return values[ZERO_SHARE] > 50;
+}
+
+static bool has_vanished(const double *values, double usual) {
+    return (values[L2_NORM] == 0 || values[L2_NORM] < usual * 1e-4) && !is_nonfinite(values, usual);
+}
+
+const struct symptom symptoms[SYMPTOM_COUNT] = {
+    [NONFINITE] = {NAN_COUNT, is_nonfinite, .is_instant = true},
+    [CAST_HARMED] = {CAST_SQNR, cast_is_harmed, false},
+    [CAST_FLUSHED] = {UNDERFLOW_SHARE, cast_is_flushed, false},
+    [CAST_OVERRUN] = {HEADROOM, cast_is_overrun, .is_instant = true},
+    [CAST_STRAINED] = {UNDERFLOW_SHARE, cast_is_strained, false},
+    [GEMM_HARMED] = {GEMM_SQNR, gemm_is_harmed, false},
+    [GEMM_STRAINED] = {GEMM_SQNR, gemm_is_strained, false},
+    [GEMM_BIASED] = {GEMM_GAIN, gemm_is_biased, false},
+    [HOLLOW] = {ZERO_SHARE, is_hollow, false},
+    [VANISHED] = {L2_NORM, has_vanished, false},
+};

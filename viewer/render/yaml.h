@@ -1,0 +1,32 @@
+/* Writing configs that change layers' precision. Any name or comment stays plain text. */
+#pragma once
+
+#include <stdio.h>
+
+#include "core/names.h"
+
+/* Sets of GEMMs have a bit for each f8s_gemm_kind. */
+enum { ALL_GEMMS = (1 << GEMM_COUNT) - 1 };
+
+struct gemm_list {
+    char text[sizeof "fprop, dgrad, wgrad"];
+};
+struct gemm_list gemm_list(unsigned gemms);
+
+/* Wrapped lines that start with '#'. */
+void yaml_comment(FILE *stream, const char *text);
+
+/* Starts the section PREFIX_NUMBER, for one layer. One of the two features below follows. */
+void yaml_section(FILE *stream, const char *prefix, size_t number, const char *layer);
+void yaml_disable(FILE *stream, unsigned gemms);
+void yaml_override(FILE *stream, unsigned gemms, f8s_role role, const char *scheme);
+
+/* Prints a whole config. */
+typedef void yaml_writer(FILE *stream, const void *subject);
+
+/* The caller frees the text. */
+f8s_status yaml_print(yaml_writer *write, const void *subject, char **text);
+
+/* Each replaces the file whole, or not at all. */
+f8s_status yaml_save(const char *path, yaml_writer *write, const void *subject);
+f8s_status save_text(const char *path, const char *text);
