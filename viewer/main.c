@@ -55,19 +55,18 @@ static f8s_status find_command(const char *name, const struct command **found) {
     return FAIL(F8S_ERROR_ARGUMENT, "no command '%s'; did you mean '%s'?", name, nearest.best);
 }
 
-static f8s_status run_command(const struct command *command, char **arguments, int *exit_code) {
-    struct call call;
-    f8s_status status = call_parse(&call, command, arguments);
-    if (status == F8S_OK && call.help)
-        help_print(command, call.help == LONG_HELP);
-    else if (status == F8S_OK)
-        status = command->run(&call);
-    *exit_code = call.exit_code;
-    call_free(&call);
-    return status;
+/* The command in progress, where the handler of SIGPIPE can see it. */
+static struct call call;
+
+static f8s_status run_command(const struct command *command, char **arguments) {
+    TRY(call_parse(&call, command, arguments));
+    if (!call.help)
+        return command->run(&call);
+    help_print(command, call.help == LONG_HELP);
+    return F8S_OK;
 }
 
-static f8s_status dispatch(char **arguments, int *exit_code) {
+static f8s_status dispatch(char **arguments) {
     const char *word = arguments[0];
     const struct command *command;
     if (!word)
@@ -78,7 +77,7 @@ static f8s_status dispatch(char **arguments, int *exit_code) {
     }
     if (strcmp(word, "help") != 0 && strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0) {
         TRY(find_command(word, &command));
-        return run_command(command, arguments + 1, exit_code);
+        return run_command(command, arguments + 1);
     }
     if (!arguments[1]) {
         print_overview();
@@ -89,24 +88,22 @@ static f8s_status dispatch(char **arguments, int *exit_code) {
     return F8S_OK;
 }
 
-static volatile sig_atomic_t exit_code_so_far = EXIT_OK;
-
 /* The reader has seen enough, as `head` has. Unlike SIG_IGN, a handler does not pass to the
  * programs that a command starts. */
 static void end_quietly(int signal_number) {
     (void)signal_number;
-    _exit(exit_code_so_far);
+    _exit(call.exit_code);
 }
 
 int main(int argc, char **argv) {
     signal(SIGPIPE, end_quietly);
-    int exit_code = EXIT_OK;
-    f8s_status status = dispatch(argv + (argc > 0), &exit_code);
-    exit_code_so_far = status == F8S_OK ? exit_code : EXIT_ERROR;
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == F8S_OK)
+    f8s_status status = dispatch(argv + (argc > 0));
+    call_free(&call);
+    if (status == F8S_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = FAIL(F8S_ERROR_IO, "cannot write the output: %s", strerror(errno));
-    if (status == F8S_OK)
-        return exit_code;
-    notice("%s", f8s_last_error());
-    return EXIT_ERROR;
+    if (status != F8S_OK) {
+        call.exit_code = EXIT_ERROR;
+        notice("%s", f8s_last_error());
+    }
+    return call.exit_code;
 }

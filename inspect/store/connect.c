@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -32,9 +33,9 @@ static f8s_status check_header(struct database *database) {
     enum { VERSION_OFFSET = 60, APPLICATION_OFFSET = 68 };
     unsigned char header[100] = {0};
     sqlite3_file *file = NULL;
-    sqlite3_int64 size = 0;
+    struct stat status; /* SQLite would say that a file of one byte has none */
     sqlite3_file_control(database->connection, "main", SQLITE_FCNTL_FILE_POINTER, &file);
-    if (file->pMethods->xFileSize(file, &size) == SQLITE_OK && size == 0)
+    if (stat(database->path, &status) == 0 && status.st_size == 0)
         return F8S_OK;
     file->pMethods->xRead(file, header, sizeof header, 0);
     return check_identity(database->path, big_endian_32(header + APPLICATION_OFFSET),

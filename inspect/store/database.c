@@ -2,16 +2,31 @@
 #include "inspect/store/database.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/error.h"
 
+/* SQLite keeps no errno for a failed commit. When it cannot create a file it tries to read it, and
+ * keeps the errno of that. */
+static int system_error(const struct database *database) {
+    int number = sqlite3_system_errno(database->connection);
+    if (number == 0)
+        return errno;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", database->path);
+    return number == ENOENT && database->is_writer && access(dirname(folder), W_OK) != 0 ? errno
+                                                                                         : number;
+}
+
 f8s_status database_fail(const struct database *database) {
+    int number = system_error(database);
     const char *verb = database->is_writer ? "write" : "read";
     const char *cause = sqlite3_errmsg(database->connection);
-    int number = sqlite3_system_errno(database->connection);
     char buffer[128];
     switch (sqlite3_errcode(database->connection) & 0xFF) {
     case SQLITE_NOMEM:

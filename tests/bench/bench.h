@@ -46,3 +46,4 @@ float *bench_gaussian(size_t count);
 
 void bench_casts(struct bench *bench);
 void bench_watching(struct bench *bench);
+void bench_store(struct bench *bench);

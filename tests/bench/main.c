@@ -15,6 +15,7 @@ static const struct topic {
 } topics[] = {
     {"cast", bench_casts},
     {"watching", bench_watching},
+    {"store", bench_store},
 };
 
 static const char usage[] =

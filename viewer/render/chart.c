@@ -9,7 +9,7 @@ enum { LABEL_WIDTH = 10, MARGIN = LABEL_WIDTH + 2, MAX_COLUMNS = 400, MIN_COLUMN
 enum { MIN_HEIGHT = 3, MAX_HEIGHT = 200, LABEL_EVERY = 4 };
 
 /* Marks tell the lines apart without colour. */
-static const char marks[CHART_MAX_LINES] = {'*', 'o', '+', 'x', '%', '&', '~', '^'};
+static const char marks[CHART_MAX_LINES] = {'*', 'o', 'x', '=', '%', '&', '~', '^'};
 static const enum style styles[CHART_MAX_LINES] = {STYLE_CYAN,    STYLE_YELLOW, STYLE_GREEN,
                                                    STYLE_MAGENTA, STYLE_BLUE,   STYLE_RED,
                                                    STYLE_PLAIN,   STYLE_DIM};

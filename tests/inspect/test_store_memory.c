@@ -1,0 +1,93 @@
+/* Fails each allocation of the store in turn, SQLite's among them. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "kernels/summary.h"
+#include "tests/support/check.h"
+#include "tests/support/logbook.h"
+#include "tests/support/sandbox.h"
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define HAS_OWN_ALLOCATOR
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define HAS_OWN_ALLOCATOR
+#endif
+#endif
+
+static atomic_long countdown; /* the allocation that brings it to 0 fails */
+
+#ifndef HAS_OWN_ALLOCATOR
+/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's names for its own allocator */
+void *__libc_malloc(size_t size);
+void *__libc_calloc(size_t count, size_t size);
+void *__libc_realloc(void *memory, size_t size);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+void *malloc(size_t size) {
+    return --countdown == 0 ? NULL : __libc_malloc(size);
+}
+
+void *calloc(size_t nmemb, size_t size) {
+    return --countdown == 0 ? NULL : __libc_calloc(nmemb, size);
+}
+
+void *realloc(void *ptr, size_t size) {
+    return --countdown == 0 ? NULL : __libc_realloc(ptr, size);
+}
+#endif
+
+static f8s_status write_step(struct store *store) {
+    int series;
+    struct store_value value = {.value = 2};
+    TRY(store_series(store, "fc1", "input", &series));
+    TRY(store_statistic(store, "max", &value.statistic));
+    TRY(store_values(store, series, &value, 1));
+    TRY(store_histogram(store, series, (uint64_t[HISTOGRAM_BINS]){1}));
+    TRY(store_scalar(store, "loss", 3));
+    TRY(store_event(store, "fc1", NULL, "note", "text"));
+    return store_end_step(store, 0, true);
+}
+
+static f8s_status write_run(void) {
+    struct store *store;
+    TRY(store_open(&(struct store_options){.path = "a.db", .rank = STORE_WHOLE_JOB}, &store));
+    f8s_status status = write_step(store), closed = store_close(store);
+    return status != F8S_OK ? status : closed;
+}
+
+static void a_run_is_stored_whole_or_fails(void **state) {
+    (void)state;
+#ifdef HAS_OWN_ALLOCATOR
+    print_message("a sanitizer owns the allocator\n");
+    skip();
+#endif
+    assert_ok(write_run());
+    size_t size;
+    const char *original = read_file("a.db", &size);
+    long stride = getenv("TEST_SLOW") ? 1 : 23, failure_count = 0;
+    for (long victim = 1, was_reached = true; was_reached; victim += stride) {
+        FILE *file = fopen("a.db", "wb");
+        assert_int_equal(fwrite(original, 1, size, file), size);
+        assert_int_equal(fclose(file), 0);
+
+        countdown = victim;
+        f8s_status status = write_run();
+        was_reached = atomic_exchange(&countdown, 0) <= 0;
+        failure_count += status != F8S_OK;
+        assert_string_equal(sql_text("a.db",
+                                     "SELECT (SELECT count(*) FROM stats), (SELECT count(*) "
+                                     "FROM scalars), count(*) FROM events"),
+                            status == F8S_OK ? "2|2|2\n" : "1|1|1\n");
+        remove("a.db-wal");
+        remove("a.db-shm");
+    }
+    assert_true(failure_count > 10);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {sandboxed_test(a_run_is_stored_whole_or_fails)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
