@@ -61,16 +61,16 @@ static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *opti
     return status;
 }
 
-f8s_status f8s_open(const f8s_options *given, f8s_context **context) {
+f8s_status f8s_open(const f8s_options *options, f8s_context **context) {
     if (!context)
         return FAIL(F8S_ERROR_ARGUMENT, "f8s_open: `context` is NULL");
     *context = NULL;
-    f8s_options options = {.size = sizeof options};
-    if (given)
-        TRY(struct_import(&options, sizeof options, given, "f8s_options"));
+    f8s_options ours = {.size = sizeof ours};
+    if (options)
+        TRY(struct_import(&ours, sizeof ours, options, "f8s_options"));
     f8s_context *made;
-    TRY(context_create(&options, &made));
-    f8s_status status = inspect_if_asked(made, &options);
+    TRY(context_create(&ours, &made));
+    f8s_status status = inspect_if_asked(made, &ours);
     if (status == F8S_OK)
         *context = made;
     else

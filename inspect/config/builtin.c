@@ -20,4 +20,6 @@ const char builtin_config[] =
     "default_now_and_then:\n"
     "  LogOutliers: {tensors: [input, weight, grad_output], top: 1, freq: 10}\n"
     "  LogHistogram: {tensors: [input, weight, grad_output], freq: 50}\n"
-    "  LogGemmError: {freq: 50}\n";
+    "  LogGemmError: {freq: 200}\n"
+    "default_for_short_runs:\n"
+    "  LogGemmError: {start_step: 50, end_step: 50}\n";

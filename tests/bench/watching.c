@@ -67,11 +67,11 @@ static int compare_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* The built-in config has three kinds of step. A median over steps would miss the costly two, so
- * each kind is timed apart and weighted by how often it comes. */
+/* The built-in config has four kinds of step. A median over steps would miss the costly ones, so
+ * each kind is timed apart and weighted by how often it comes in a long run. */
 static void time_built_in(struct bench *bench) {
-    enum { PERIOD = 50, KINDS = 3, SAMPLES = 11 };
-    static const int offsets[KINDS] = {0, 1, 10}, counts[KINDS] = {1, 45, 4};
+    enum { PERIOD = 200, KINDS = 4, SAMPLES = 15 };
+    static const int offsets[KINDS] = {0, 1, 10, 50}, counts[KINDS] = {1, 180, 16, 3};
     struct figure figure = {.name = "built-in config", .baseline = "unwatched", .target = 1.05};
     if (!bench_wants(bench, figure.name))
         return;
