@@ -138,22 +138,31 @@ static double between(double from, double to, double share) {
     return from * (1 - share) + to * share;
 }
 
-/* Whether a line crosses a cell. An empty column is bridged, unless a NaN lies in the gap. */
-static bool crosses(const struct chart *chart, const struct line *line, int row, int column) {
+/* A column's bucket. An empty one is bridged, unless a NaN lies in the gap. */
+static struct bucket bucket_at(const struct chart *chart, const struct line *line, int column) {
     const struct bucket *buckets = line->buckets;
-    if (buckets[column].has_height)
-        return row_of(chart, buckets[column].low) <= row &&
-               row <= row_of(chart, buckets[column].high);
     int left = column, right = column;
     while (left > 0 && !buckets[left].has_height && !buckets[left].has_non_finite)
         left--;
     while (right < chart->column_count - 1 && !buckets[right].has_height &&
            !buckets[right].has_non_finite)
         right++;
-    if (!buckets[left].has_height || !buckets[right].has_height)
-        return false;
+    if (left == right || !buckets[left].has_height || !buckets[right].has_height)
+        return buckets[column];
     double share = (double)(column - left) / (right - left);
-    return row == row_of(chart, between(buckets[left].last, buckets[right].first, share));
+    double height = between(buckets[left].last, buckets[right].first, share);
+    return (struct bucket){true, false, height, height, height, height};
+}
+
+/* A line covers its bucket's range, and reaches to where it left the column before. */
+static bool crosses(const struct chart *chart, const struct line *line, int row, int column) {
+    struct bucket here = bucket_at(chart, line, column);
+    if (!here.has_height)
+        return false;
+    struct bucket before = column > 0 ? bucket_at(chart, line, column - 1) : here;
+    int previous = row_of(chart, before.has_height ? before.last : here.first);
+    return (row >= row_of(chart, here.low) || row > previous) &&
+           (row <= row_of(chart, here.high) || row < previous);
 }
 
 /* Blanks are held back, so that no line ends in spaces. */
