@@ -41,19 +41,23 @@ static void head_forward(struct head head, struct matrix qkv, struct matrix weig
 static void head_backward(struct head head, struct matrix qkv, struct matrix weights,
                           struct matrix output) {
     for (int64_t now = 0; now < weights.cols; now++) {
-        int64_t query = head.query + now * qkv.cols, mixed = head.output + now * output.cols;
+        int64_t query_at = head.query + now * qkv.cols, mixed_at = head.output + now * output.cols;
         const float *weight = weights.value + head.weights + now * weights.cols;
-        const float *grad_mixed = output.grad + mixed;
+        float query[HEAD_WIDTH], grad_mixed[HEAD_WIDTH], grad_query[HEAD_WIDTH] = {0};
+        memcpy(query, qkv.value + query_at, sizeof query);
+        memcpy(grad_mixed, output.grad + mixed_at, sizeof grad_mixed);
+
         /* Softmax's gradient subtracts the weighted mean of the weights' gradients: this. */
-        float mean = dot(grad_mixed, output.value + mixed, HEAD_WIDTH);
+        float mean = dot(grad_mixed, output.value + mixed_at, HEAD_WIDTH);
         for (int64_t past = 0; past <= now; past++) {
             int64_t key = head.key + past * qkv.cols, value = head.value + past * qkv.cols;
             float grad_weight = dot(grad_mixed, qkv.value + value, HEAD_WIDTH);
             float grad_score = weight[past] * (grad_weight - mean) * score_scale;
             add_scaled(qkv.grad + value, weight[past], grad_mixed, HEAD_WIDTH);
-            add_scaled(qkv.grad + query, grad_score, qkv.value + key, HEAD_WIDTH);
-            add_scaled(qkv.grad + key, grad_score, qkv.value + query, HEAD_WIDTH);
+            add_scaled(qkv.grad + key, grad_score, query, HEAD_WIDTH);
+            add_scaled(grad_query, grad_score, qkv.value + key, HEAD_WIDTH);
         }
+        memcpy(qkv.grad + query_at, grad_query, sizeof grad_query);
     }
 }
 

@@ -15,6 +15,7 @@ static inline float dot(const float *a, const float *b, int64_t count) {
 /* y += factor * x */
 static inline void add_scaled(float *restrict y, float factor, const float *restrict x,
                               int64_t count) {
+#pragma omp simd
     for (int64_t i = 0; i < count; i++)
         y[i] += factor * x[i];
 }

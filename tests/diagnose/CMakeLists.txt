@@ -1,3 +1,7 @@
 fp8scope_test(test_rules.c)
 fp8scope_test(test_search.c ${PROJECT_SOURCE_DIR}/viewer/bisect/search.c)
 fp8scope_test(test_bisect.c)
+if(FP8SCOPE_EXAMPLES)
+    fp8scope_test(test_faults.c)
+    target_link_libraries(diagnose_faults PRIVATE gpt_trainer)
+endif()

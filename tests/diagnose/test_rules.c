@@ -119,22 +119,24 @@ static const char *expect(const char *scheme, const struct change *changes, cons
     return assert_findings(expected);
 }
 
-static void passing_blips_and_a_rough_start_are_no_findings(void **state) {
+static void a_rough_start_is_no_finding_and_a_blip_only_a_note(void **state) {
     (void)state;
     expect("e4m3/delayed",
            CHANGES({1, "grad_output", "nonzero_underflows%", 77, 0, 0, 1},
                    {1, "grad_output", "sqnr_db", 1, 0, 2, 1}, {0, "input", "sqnr_db", 5, 30, 32, 1},
                    {1, "grad_weight", "gemm_sqnr_db", 0, 0, 1, 1},
                    {0, "grad_output", "l2_norm", 1e15, 20, 20, 1}),
-           "");
+           "cast_sqnr note first input 30\n");
 }
 
 static void strain_without_harm_is_a_note(void **state) {
     (void)state;
     expect("e4m3/row",
            CHANGES({1, "grad_output", "nonzero_underflows%", 43, 0, LAST, 1},
-                   {1, "grad_weight", "gemm_sqnr_db", 14, 0, LAST, 1}),
-           "gemm_sqnr note second grad_weight 0\nunderflow note second grad_output 0\n");
+                   {1, "grad_weight", "gemm_sqnr_db", 14, 0, LAST, 1},
+                   {0, "input", "top_channel_ratio", 500, 8, LAST, 1}),
+           "gemm_sqnr note second grad_weight 0\nunderflow note second grad_output 0\n"
+           "outliers note first input 8\n");
     assert_null(strstr(read_file("fix.yaml", NULL), "layers"));
 }
 
@@ -258,7 +260,7 @@ static void a_hostile_name_stays_text_in_the_fix(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        sandboxed_test(passing_blips_and_a_rough_start_are_no_findings),
+        sandboxed_test(a_rough_start_is_no_finding_and_a_blip_only_a_note),
         sandboxed_test(strain_without_harm_is_a_note),
         sandboxed_test(the_same_strain_with_harm_is_a_warning),
         sandboxed_test(a_break_from_the_past_is_a_warning),

@@ -2,12 +2,13 @@
 #include <math.h>
 
 #include "viewer/diagnose/rules.h"
-
-static const double OUTLIER_RATIO = 100; /* of its amax to the typical channel's */
+#include "viewer/render/number.h"
 
 /* A scale that misses the amax by binades is a fault of its own. */
 static bool fits(const struct trouble *trouble) {
     const struct spell *spell = trouble->spell;
+    if (spell == &evidence_of(trouble->evidence, trouble->place)->spells[OUTLYING])
+        return true;
     return spell_mean(spell, CHANNEL_RATIO) > OUTLIER_RATIO &&
            spell_mean(spell, UNDERFLOW_SHARE) > 2 && !(fabs(spell_mean(spell, HEADROOM)) > 3);
 }
@@ -19,10 +20,12 @@ static f8s_status explain(const struct trouble *trouble, struct finding *finding
         finding_say(finding, "Channel %.0f", channel->least);
     else
         finding_say(finding, "The largest channel");
-    finding_say(finding,
-                " is %.3g times the typical one, so %.1f%% of the non-zero values underflow in %s.",
-                spell_mean(trouble->spell, CHANNEL_RATIO),
-                spell_mean(trouble->spell, UNDERFLOW_SHARE), trouble->scheme_name.text);
+    finding_say(finding, " is %s times the typical one",
+                PRETTY(spell_mean(trouble->spell, CHANNEL_RATIO)));
+    if (trouble->spell->tallies[UNDERFLOW_SHARE].count)
+        finding_say(finding, ", so %.1f%% of the non-zero values underflow in %s",
+                    spell_mean(trouble->spell, UNDERFLOW_SHARE), trouble->scheme_name.text);
+    finding_say(finding, ".");
     trouble_say_harm(trouble, finding);
     finding_disable(finding, trouble->gemms);
     return F8S_OK;

@@ -18,12 +18,17 @@ static bool cast_is_flushed(const double *values, double usual) {
 }
 
 static bool cast_is_overrun(const double *values, double usual) {
-    return values[HEADROOM] < -4 && usual > -1;
+    return values[HEADROOM] < -8 && usual > -1;
 }
 
 static bool cast_is_strained(const double *values, double usual) {
     (void)usual;
     return values[UNDERFLOW_SHARE] > 2 || values[OVERFLOW_SHARE] > 1 || values[CAST_SQNR] < 20;
+}
+
+static bool is_outlying(const double *values, double usual) {
+    (void)usual;
+    return values[CHANNEL_RATIO] > OUTLIER_RATIO;
 }
 
 static bool gemm_is_harmed(const double *values, double usual) {
@@ -55,6 +60,7 @@ const struct symptom symptoms[SYMPTOM_COUNT] = {
     [CAST_FLUSHED] = {UNDERFLOW_SHARE, cast_is_flushed, false},
     [CAST_OVERRUN] = {HEADROOM, cast_is_overrun, .is_instant = true},
     [CAST_STRAINED] = {UNDERFLOW_SHARE, cast_is_strained, false},
+    [OUTLYING] = {CHANNEL_RATIO, is_outlying, false},
     [GEMM_HARMED] = {GEMM_SQNR, gemm_is_harmed, false},
     [GEMM_STRAINED] = {GEMM_SQNR, gemm_is_strained, false},
     [GEMM_BIASED] = {GEMM_GAIN, gemm_is_biased, false},

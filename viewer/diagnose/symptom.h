@@ -9,6 +9,7 @@ enum symptom_kind {
     CAST_FLUSHED,  /* its underflow has leapt */
     CAST_OVERRUN,  /* the tensor has leapt far beyond the cast's range */
     CAST_STRAINED, /* worse than a textbook cast, as healthy runs often are */
+    OUTLYING,      /* one channel dwarfs the others */
     GEMM_HARMED,
     GEMM_STRAINED,
     GEMM_BIASED,
@@ -16,6 +17,8 @@ enum symptom_kind {
     VANISHED, /* all zeros, or far smaller than it was */
     SYMPTOM_COUNT
 };
+
+enum { OUTLIER_RATIO = 100 }; /* of a channel's amax to the typical channel's */
 
 struct symptom {
     enum measure measure; /* a sample without it is not judged */

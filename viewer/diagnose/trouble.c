@@ -28,7 +28,7 @@ static const struct spell *grave_spell(const struct copy_evidence *copy) {
 static bool strain_did_harm(const struct evidence *evidence, struct place place) {
     const struct spell *strain = &evidence_of(evidence, place)->spells[CAST_STRAINED];
     const struct gemm_shape *shape = &gemm_shapes[place_gemm(place)];
-    if (!(spell_mean(strain, UNDERFLOW_SHARE) > RUINOUS_UNDERFLOW) ||
+    if (!strain->is_lasting || !(spell_mean(strain, UNDERFLOW_SHARE) > RUINOUS_UNDERFLOW) ||
         grave_spell(evidence_of(evidence, shape->a)) ||
         grave_spell(evidence_of(evidence, shape->b)))
         return false;
@@ -40,13 +40,25 @@ static bool strain_did_harm(const struct evidence *evidence, struct place place)
             !tensor_spell(evidence, shape->b.role, HOLLOW)->is_lasting);
 }
 
-/* Formats of fewer than 8 bits are strained by design, which needs no note. */
+/* What is worth a note: lasting strain, or harm that passed. A gradient's channels often differ
+ * widely, so only those of the other operands are. */
+static const struct spell *mild_spell(const struct evidence *evidence, struct place place) {
+    const struct spell *spells = evidence_of(evidence, place)->spells;
+    if (spells[CAST_STRAINED].is_lasting)
+        return &spells[CAST_STRAINED];
+    if (spells[CAST_HARMED].past >= SETTLED_SAMPLES)
+        return &spells[CAST_HARMED];
+    bool is_cast = is_rounded(evidence, place, spells[OUTLYING].last_step);
+    return spells[OUTLYING].is_lasting && is_cast && place.role != F8S_GRAD_OUTPUT
+               ? &spells[OUTLYING]
+               : NULL;
+}
+
 static bool find_trouble(const struct evidence *evidence, struct place place,
                          struct trouble *trouble) {
-    const struct copy_evidence *copy = evidence_of(evidence, place);
-    const struct spell *grave = grave_spell(copy);
-    const struct spell *spell = grave ? grave : &copy->spells[CAST_STRAINED];
-    if (!spell->is_lasting)
+    const struct spell *grave = grave_spell(evidence_of(evidence, place));
+    const struct spell *spell = grave ? grave : mild_spell(evidence, place);
+    if (!spell)
         return false;
     const struct cast *cast = cast_at(evidence, place, spell->last_step);
     bool did_harm = grave || strain_did_harm(evidence, place);
@@ -57,6 +69,7 @@ static bool find_trouble(const struct evidence *evidence, struct place place,
                                 .severity = did_harm ? SEVERITY_WARNING : SEVERITY_NOTE,
                                 .scheme = cast ? cast->scheme : scheme_high()};
     trouble->scheme_name = scheme_format(&trouble->scheme);
+    /* Formats of fewer than 8 bits are strained by design, which needs no note. */
     return did_harm || scheme_is_dense(&trouble->scheme) ||
            element_bits(trouble->scheme.element) >= 8;
 }
