@@ -131,7 +131,7 @@ static f8s_status print_harm(const struct call *call, const struct harm *harm,
     for (size_t i = 0; i < shown_count(call, harm); i++) {
         const struct digest *digest = &harm->ranking.digests.items[i];
         write_place(&table, digest->series);
-        table_number(&table, digest->mean);
+        table_number(&table, digest_mean(digest));
         table_number(&table, digest->worst);
         table_step(&table, digest->worst_step);
         for (size_t c = FIRST_EXTRA; c < COUNT_OF(columns); c++) {
@@ -140,7 +140,7 @@ static f8s_status print_harm(const struct call *call, const struct harm *harm,
                 table.status = digest_series(digest->series, columns[c].name,
                                              flag_steps(call, "steps"), &extra);
             if (extra.count > 0)
-                table_number(&table, extra.mean);
+                table_number(&table, digest_mean(&extra));
             else
                 table_missing(&table);
         }
@@ -268,7 +268,7 @@ static void write_harm(struct table *table, const struct call *call, const char 
     for (size_t i = 0; i < shown_count(call, harm); i++) {
         const struct digest *digest = &harm->ranking.digests.items[i];
         write_value(table, fact_about(section, harm->stat, digest->series), digest->worst_step,
-                    digest->mean);
+                    digest_mean(digest));
     }
 }
 

@@ -28,7 +28,7 @@ static f8s_status write_ranking(struct table *table, const struct call *call,
         table_text(table, stat);
         table_number(table, digest->worst);
         table_step(table, digest->worst_step);
-        table_number(table, digest->mean);
+        table_number(table, digest_mean(digest));
         table_number(table, digest->last);
     }
     free(ranking.digests.items);

@@ -20,40 +20,50 @@ static f8s_status digest_scalars(struct overview *overview, const struct run *ru
     return F8S_OK;
 }
 
-static f8s_status rank_harm(struct overview *overview, const struct run *run,
-                            const struct selection *selection) {
+static void choose_statistics(struct overview *overview, const struct run *run) {
+    static const char of_gemms[] = "gemm_sqnr_db";
     for (size_t i = 0; i < run->stats.names.count; i++) {
         const char *stat = run->stats.names.items[i];
-        if (strcmp(stat, "gemm_sqnr_db") == 0 ||
-            (!overview->gemms.stat && strstr(stat, "gemm_sqnr_db")))
+        if (strcmp(stat, of_gemms) == 0 || (!overview->gemms.stat && strstr(stat, of_gemms)))
             overview->gemms.stat = stat;
     }
     const char *stat = ranking_default_stat(run);
-    if (stat && !strstr(stat, "gemm_sqnr_db")) {
-        overview->casts.stat = stat;
-        TRY(ranking_make(&overview->casts.ranking, selection, stat, BY_MEAN));
-    }
-    if (overview->gemms.stat)
-        TRY(ranking_make(&overview->gemms.ranking, selection, overview->gemms.stat, BY_MEAN));
-    return F8S_OK;
+    overview->casts.stat = stat && !strstr(stat, of_gemms) ? stat : NULL;
 }
 
-static f8s_status find_non_finite(struct first_non_finite *first, const struct series *series,
-                                  struct step_range steps) {
-    static const char *const names[] = {"nan_count", "inf_count"};
-    if (first->series)
-        steps.last = first->step;
-    struct cursor cursor = cursor_open(series, names, COUNT_OF(names), steps);
-    while (cursor_next(&cursor)) {
-        if (!(cursor.values[0] > 0 || cursor.values[1] > 0))
-            continue;
-        if (!first->series || cursor.step < first->step || cursor.position < first->position)
-            *first =
-                (struct first_non_finite){series, cursor.step, cursor.position,
-                                          fmax(cursor.values[0], 0) + fmax(cursor.values[1], 0)};
-        break;
+static void note_non_finite(struct first_non_finite *first, const struct cursor *cursor,
+                            double count) {
+    if (!first->series || cursor->step < first->step ||
+        (cursor->step == first->step && cursor->position < first->position))
+        *first = (struct first_non_finite){cursor->series, cursor->step, cursor->position, count};
+}
+
+/* All in one pass, as reading a row costs more than reading its values. */
+static f8s_status scan_series(struct overview *overview, const struct series *series,
+                              struct step_range steps) {
+    enum { CASTS, GEMMS, HARM_COUNT, NANS = HARM_COUNT, INFS, NAME_COUNT };
+    struct harm *harms[HARM_COUNT] = {&overview->casts, &overview->gemms};
+    const char *names[NAME_COUNT] = {[NANS] = "nan_count", [INFS] = "inf_count"};
+    struct digest digests[HARM_COUNT];
+    for (int i = 0; i < HARM_COUNT; i++) {
+        names[i] = harms[i]->stat ? harms[i]->stat : "";
+        digests[i] = digest_begin(series, names[i]);
     }
-    return cursor_close(&cursor);
+
+    struct cursor cursor = cursor_open(series, names, NAME_COUNT, steps);
+    while (cursor_next(&cursor)) {
+        for (int i = 0; i < HARM_COUNT; i++)
+            if (cursor.present[i])
+                digest_add(&digests[i], cursor.step, cursor.values[i]);
+        if (cursor.values[NANS] > 0 || cursor.values[INFS] > 0)
+            note_non_finite(&overview->non_finite, &cursor,
+                            fmax(cursor.values[NANS], 0) + fmax(cursor.values[INFS], 0));
+    }
+    TRY(cursor_close(&cursor));
+    for (int i = 0; i < HARM_COUNT; i++)
+        if (digests[i].count > 0)
+            TRY(ARRAY_PUSH(&harms[i]->ranking.digests, digests[i]));
+    return F8S_OK;
 }
 
 static f8s_status count_event(void *user, const struct logged_event *event) {
@@ -89,9 +99,11 @@ f8s_status overview_make(struct overview *overview, const struct run *run,
                          const struct selection *selection) {
     *overview = (struct overview){0};
     TRY(digest_scalars(overview, run, selection->steps));
-    TRY(rank_harm(overview, run, selection));
+    choose_statistics(overview, run);
     for (size_t i = 0; i < selection->series.count; i++)
-        TRY(find_non_finite(&overview->non_finite, selection->series.items[i], selection->steps));
+        TRY(scan_series(overview, selection->series.items[i], selection->steps));
+    ranking_sort(&overview->casts.ranking, BY_MEAN);
+    ranking_sort(&overview->gemms.ranking, BY_MEAN);
     TRY(run_visit_events(run, selection->steps, count_event, overview));
     sort_events(overview);
     return F8S_OK;

@@ -6,8 +6,6 @@
 
 #include "viewer/read/cursor.h"
 
-enum worse { WHEN_HIGHER, WHEN_LOWER, WHEN_FAR_FROM_ZERO, WHEN_FAR_FROM_ONE };
-
 /* By a part of the name, so that what-if prefixes and `_columnwise` need no thought. */
 static enum worse worse_for(const char *name) {
     if (strstr(name, "norm_ratio"))
@@ -31,18 +29,30 @@ static double badness_of(enum worse worse, double value) {
     }
 }
 
-static void digest_add(struct digest *digest, enum worse worse, int64_t step, double value) {
+struct digest digest_begin(const struct series *series, const char *name) {
+    struct digest digest = {
+        .series = series, .worst_step = -1, .first_non_finite = -1, .worse = worse_for(name)};
+    digest.first = digest.last = digest.least = digest.greatest = NAN;
+    digest.worst = digest.badness = NAN;
+    return digest;
+}
+
+void digest_add(struct digest *digest, int64_t step, double value) {
     if (digest->count++ == 0)
         digest->first = value;
     digest->last = value;
     digest->last_step = step;
-    if (!isfinite(value) && digest->first_non_finite < 0)
+    if (isfinite(value)) {
+        digest->finite_sum += value;
+        digest->finite_count++;
+    } else if (digest->first_non_finite < 0) {
         digest->first_non_finite = step;
+    }
     if (isnan(value))
         return;
     digest->least = fmin(digest->least, value);
     digest->greatest = fmax(digest->greatest, value);
-    double badness = badness_of(worse, value);
+    double badness = badness_of(digest->worse, value);
     if (digest->worst_step < 0 || badness > digest->badness) {
         digest->worst = value;
         digest->worst_step = step;
@@ -52,21 +62,15 @@ static void digest_add(struct digest *digest, enum worse worse, int64_t step, do
 
 f8s_status digest_series(const struct series *series, const char *name, struct step_range steps,
                          struct digest *digest) {
-    *digest = (struct digest){.series = series, .worst_step = -1, .first_non_finite = -1};
-    digest->first = digest->last = digest->least = digest->greatest = NAN;
-    digest->worst = digest->badness = NAN;
-    enum worse worse = worse_for(name);
-    double sum = 0, finite_count = 0;
+    *digest = digest_begin(series, name);
     struct cursor cursor = cursor_open(series, &name, 1, steps);
-    while (cursor_next(&cursor)) {
-        digest_add(digest, worse, cursor.step, cursor.values[0]);
-        if (isfinite(cursor.values[0])) {
-            sum += cursor.values[0];
-            finite_count++;
-        }
-    }
-    digest->mean = finite_count > 0 ? sum / finite_count : digest->worst;
+    while (cursor_next(&cursor))
+        digest_add(digest, cursor.step, cursor.values[0]);
     return cursor_close(&cursor);
+}
+
+double digest_mean(const struct digest *digest) {
+    return digest->finite_count > 0 ? digest->finite_sum / digest->finite_count : digest->worst;
 }
 
 static int compare_digests(const void *left, const void *right) {
@@ -78,20 +82,27 @@ static int compare_digests(const void *left, const void *right) {
     return (a->series > b->series) - (a->series < b->series);
 }
 
+void ranking_sort(struct ranking *ranking, enum rank_by by) {
+    for (size_t i = 0; i < ranking->digests.count && by != BY_WORST; i++) {
+        struct digest *digest = &ranking->digests.items[i];
+        digest->badness =
+            badness_of(digest->worse, by == BY_MEAN ? digest_mean(digest) : digest->last);
+    }
+    if (ranking->digests.count > 0)
+        qsort(ranking->digests.items, ranking->digests.count, sizeof(struct digest),
+              compare_digests);
+}
+
 f8s_status ranking_make(struct ranking *ranking, const struct selection *selection,
                         const char *stat, enum rank_by by) {
     *ranking = (struct ranking){0};
     for (size_t i = 0; i < selection->series.count; i++) {
         struct digest digest;
         TRY(digest_series(selection->series.items[i], stat, selection->steps, &digest));
-        if (by != BY_WORST)
-            digest.badness = badness_of(worse_for(stat), by == BY_MEAN ? digest.mean : digest.last);
         if (digest.count > 0)
             TRY(ARRAY_PUSH(&ranking->digests, digest));
     }
-    if (ranking->digests.count > 0)
-        qsort(ranking->digests.items, ranking->digests.count, sizeof(struct digest),
-              compare_digests);
+    ranking_sort(ranking, by);
     return F8S_OK;
 }
 
