@@ -21,14 +21,8 @@ template <__nv_fp8_interpretation_t Format> DEVICE void fp8_decode(chunk codes, 
     }
 }
 
-/* Rounds to nearest, or stochastically by the bytes of `dither`. E4M3 and E5M2 are the only
- * elements of their kinds, and the hardware's saturating conversion is element_encode()'s. */
-DEVICE chunk codes_encode(element format, const float run[RUN], float multiplier, bool stochastic,
-                          chunk dither) {
-    if (HAS_FP8_CONVERSION && !stochastic && format.kind == ELEMENT_FN)
-        return fp8_encode<__NV_E4M3>(run, multiplier);
-    if (HAS_FP8_CONVERSION && !stochastic && format.kind == ELEMENT_IEEE)
-        return fp8_encode<__NV_E5M2>(run, multiplier);
+DEVICE chunk software_encode(element format, const float run[RUN], float multiplier,
+                             bool stochastic, chunk dither) {
     chunk codes = {};
     UNROLLED(i, RUN) {
         int rounding = stochastic ? chunk_byte(dither, i) : (int)ROUND_NEAREST;
@@ -37,13 +31,42 @@ DEVICE chunk codes_encode(element format, const float run[RUN], float multiplier
     return codes;
 }
 
+DEVICE void software_decode(element format, chunk codes, float run[RUN]) {
+    UNROLLED(i, RUN)
+        run[i] = element_decode(format, chunk_byte(codes, i));
+}
+
+/* FP4 gets a copy of those two in which the format is constant, and most of their work folds away.
+ */
+DEVICE element e2m1() {
+    return {ELEMENT_FINITE, 2, 1, 1, 6};
+}
+
+DEVICE bool is_e2m1(element format) {
+    return format.kind == ELEMENT_FINITE && format.exponent_bits == 2 && format.mantissa_bits == 1;
+}
+
+/* Rounds to nearest, or stochastically by the bytes of `dither`. E4M3 and E5M2 are the only
+ * elements of their kinds, and the hardware's saturating conversion is element_encode()'s. */
+DEVICE chunk codes_encode(element format, const float run[RUN], float multiplier, bool stochastic,
+                          chunk dither) {
+    if (HAS_FP8_CONVERSION && !stochastic && format.kind == ELEMENT_FN)
+        return fp8_encode<__NV_E4M3>(run, multiplier);
+    if (HAS_FP8_CONVERSION && !stochastic && format.kind == ELEMENT_IEEE)
+        return fp8_encode<__NV_E5M2>(run, multiplier);
+    if (is_e2m1(format))
+        return software_encode(e2m1(), run, multiplier, stochastic, dither);
+    return software_encode(format, run, multiplier, stochastic, dither);
+}
+
 DEVICE void codes_decode(element format, chunk codes, float run[RUN]) {
     if (HAS_FP8_CONVERSION && format.kind == ELEMENT_FN)
         return fp8_decode<__NV_E4M3>(codes, run);
     if (HAS_FP8_CONVERSION && format.kind == ELEMENT_IEEE)
         return fp8_decode<__NV_E5M2>(codes, run);
-    UNROLLED(i, RUN)
-        run[i] = element_decode(format, chunk_byte(codes, i));
+    if (is_e2m1(format))
+        return software_decode(e2m1(), codes, run);
+    software_decode(format, codes, run);
 }
 
 /* 0x0d0c0b0a to 0xdcba, and back. */

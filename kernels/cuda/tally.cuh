@@ -5,6 +5,8 @@
  * the same bits every time. Fields that a kernel never touches take no register. */
 #pragma once
 
+#include <float.h>
+
 #include "kernels/cuda/run.cuh"
 
 template <class Count> struct basic_tally {
@@ -13,7 +15,7 @@ template <class Count> struct basic_tally {
     float min, max;
     uint32_t least_key; /* the smallest magnitude_key() */
     float scale_inv_min, scale_inv_max;
-    float pivot;      /* the first run's mean; NaN before the first */
+    float pivot;      /* the first run's; NaN before that */
     double powers[4]; /* the sums of (x - pivot)^1 to ^4 */
     double abs_sum, signal, error, approximation;
 };
@@ -138,22 +140,28 @@ DEVICE normalizer normalizer_for(float amax) {
     return {power_of_two(exponent), power_of_two(-exponent)};
 }
 
-/* The powers of a run about its own mean, where FP32 loses nothing to cancellation. Its finite
- * elements lie from `low` to `high`, and its absent ones are 0. */
+DEVICE float run_least_magnitude(const float run[RUN]) {
+    float least = INFINITY;
+    UNROLLED(i, RUN)
+        least = fminf(least, fabsf(run[i]));
+    return least;
+}
+
+/* The powers of a run whose finite elements lie from `low` to `high`, and whose absent ones are 0.
+ * A pivot in that range costs the squares at most 4 bits; the fourth powers need the run's mean. */
 DEVICE void tally_moments(tally &into, float run[RUN], unsigned absent, float low, float high,
                           bool kurtosis) {
     normalizer scale = normalizer_for(fmaxf(-low, high));
-    int n = RUN - __popc(absent);
-    float sum = 0;
-    float abs_sum = 0;
-    UNROLLED(i, RUN) {
-        sum = fmaf(run[i], scale.factor, sum);
-        abs_sum = fmaf(fabsf(run[i]), scale.factor, abs_sum);
-    }
     double undo = scale.undo;
-    into.abs_sum = fma((double)abs_sum, undo, into.abs_sum);
-    float mean = (absent ? sum / (float)n : sum * (1.0F / RUN)) * scale.undo;
-    float pivot = fminf(fmaxf(mean, low), high);
+    int n = RUN - __popc(absent);
+    float pivot = run[0];
+    if (kurtosis) {
+        float sum = 0;
+        UNROLLED(i, RUN)
+            sum = fmaf(run[i], scale.factor, sum);
+        pivot = sum / (float)n * scale.undo;
+    }
+    pivot = fminf(fmaxf(pivot, low), high);
     if (absent) {
         UNROLLED(i, RUN)
             run[i] = absent >> i & 1 ? pivot : run[i];
@@ -190,10 +198,35 @@ DEVICE float2 run_extremes(const float run[RUN], unsigned absent) {
     return ends;
 }
 
+/* The counts, the least magnitude and the sum of magnitudes; the result is tally_screen()'s. The
+ * last two show whether a run has a 0, a NaN or an Inf, so most runs need no screening. */
+DEVICE unsigned tally_magnitudes(tally &into, float run[RUN], int count) {
+    float least = run_least_magnitude(run);
+    float sum = 0;
+    UNROLLED(i, RUN)
+        sum += fabsf(run[i]);
+    if (count == RUN && least > 0 && sum <= FLT_MAX) {
+        into.count += RUN;
+        into.least_key = umin(into.least_key, magnitude_key(least));
+        into.abs_sum += sum;
+        return 0;
+    }
+    unsigned absent = tally_screen(into, run, count);
+    UNROLLED(i, RUN)
+        into.least_key = umin(into.least_key, magnitude_key(run[i]));
+    if (sum <= FLT_MAX) {
+        into.abs_sum += sum;
+    } else {
+        UNROLLED(i, RUN)
+            into.abs_sum += fabsf(run[i]);
+    }
+    return absent;
+}
+
 /* MEASURE_VALUES of a run, which it spoils. `histogram` is in shared memory. */
 DEVICE void tally_values(tally &into, float run[RUN], int count, uint32_t parts,
                          unsigned *histogram) {
-    unsigned absent = tally_screen(into, run, count);
+    unsigned absent = tally_magnitudes(into, run, count);
     if (parts & MEASURE_HISTOGRAM) {
         UNROLLED(i, RUN) {
             if (run[i] != 0)
@@ -206,49 +239,60 @@ DEVICE void tally_values(tally &into, float run[RUN], int count, uint32_t parts,
     float2 ends = absent ? run_extremes(run, absent) : run_extremes(run, 0);
     into.min = fminf(into.min, ends.x);
     into.max = fmaxf(into.max, ends.y);
-    if (parts & MEASURE_EXTREMES) {
-        UNROLLED(i, RUN)
-            into.least_key = umin(into.least_key, magnitude_key(run[i]));
-    }
     if (parts & (MEASURE_MOMENTS | MEASURE_KURTOSIS))
         tally_moments(into, run, absent, ends.x, ends.y, parts & MEASURE_KURTOSIS);
 }
 
-/* The squares are taken as they are, and again normalized if they may have left FP32's range. */
+/* Whether no square in this sum was NaN, overflowed, or underflowed by enough to matter. */
+DEVICE bool is_sound(float sum_of_squares) {
+    return sum_of_squares >= 0x1p-100F && sum_of_squares <= FLT_MAX;
+}
+
 DEVICE double run_sum_of_squares(const float run[RUN]) {
-    float sum = 0;
-    UNROLLED(i, RUN)
-        sum = fmaf(run[i], run[i], sum);
-    if (sum >= 0x1p-100F && sum <= FLT_MAX)
-        return sum;
     normalizer scale = normalizer_for(run_amax(run));
-    sum = 0;
+    float sum = 0;
     UNROLLED(i, RUN)
         sum = fmaf(run[i] * scale.factor, run[i] * scale.factor, sum);
     return (double)sum * scale.undo * scale.undo;
+}
+
+/* The counts and sums of a run `x` that decodes to `y`. It zeros what is not finite in x, and
+ * spoils y. As above, the sums show whether there is anything to screen. */
+DEVICE void tally_errors(tally &into, float x[RUN], float y[RUN], int count) {
+    float signal = 0;
+    float error = 0;
+    UNROLLED(i, RUN) {
+        signal = fmaf(x[i], x[i], signal);
+        error = fmaf(y[i] - x[i], y[i] - x[i], error);
+    }
+    if (count == RUN && is_sound(signal) && is_sound(error)) {
+        into.count += RUN;
+        into.signal += signal;
+        into.error += error;
+        if (run_least_magnitude(y) == 0) {
+            into.zero_count += run_zeros(x);
+            into.underflow_count += run_zeros(y) - run_zeros(x);
+        }
+        return;
+    }
+    unsigned absent = tally_screen(into, x, count);
+    UNROLLED(i, RUN) {
+        into.underflow_count += x[i] != 0 && y[i] == 0;
+        y[i] = absent >> i & 1 ? 0 : y[i] - x[i];
+    }
+    into.signal += run_sum_of_squares(x);
+    into.error += run_sum_of_squares(y);
 }
 
 /* MEASURE_ERROR of a run `x`, whose amax is given, that was scaled by `multiplier` and decodes to
  * `y`. A scaled magnitude above `limit` is clipped. It spoils both runs. */
 DEVICE void tally_cast(tally &into, float x[RUN], float y[RUN], int count, float amax,
                        float multiplier, float limit) {
-    uint32_t zeros_before = into.zero_count;
-    unsigned absent = tally_screen(into, x, count);
-    if (absent) {
-        UNROLLED(i, RUN)
-            y[i] = absent >> i & 1 ? 0 : y[i];
-    }
-    /* A 0 stays one unless the scale is not finite, and then nothing becomes 0. */
-    int zeros = (int)(into.zero_count - zeros_before) + __popc(absent);
-    into.underflow_count += max(run_zeros(y) - zeros, 0);
+    tally_errors(into, x, y, count);
     if (!(amax * multiplier <= limit)) {
         UNROLLED(i, RUN)
             into.overflow_count += fabsf(x[i] * multiplier) > limit;
     }
-    UNROLLED(i, RUN)
-        y[i] -= x[i];
-    into.signal += run_sum_of_squares(x);
-    into.error += run_sum_of_squares(y);
 }
 
 /* The shared memory that tally_publish() takes. */

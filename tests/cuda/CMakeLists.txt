@@ -4,7 +4,7 @@
 if(NOT FP8SCOPE_HAS_CUDA)
     return()
 endif()
-set(portable_tests features graphs linear)
+set(portable_tests features graphs kernels linear)
 
 add_subdirectory(shim)
 add_subdirectory(standins)
