@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "inspect/launcher.h"
 #include "inspect/watch/watch.h"
 
 void watched_layer_schedule(struct watched_layer *layer) {
@@ -235,9 +236,12 @@ static f8s_status watcher_start(struct watcher *watcher, const struct watch_opti
     TRY(registry_create(options->features, options->plugin_paths, &watcher->registry));
     watcher->config_stamp = config_files_stamp(options->config_paths);
     TRY(config_load(watcher->registry, options->config_paths, &watcher->config));
+    struct launch launch = launch_find();
+    watcher->rank = launch.rank == STORE_WHOLE_JOB ? 0 : launch.rank;
     struct store_options store = {.path = options->database,
                                   .run = options->run,
-                                  .rank = STORE_WHOLE_JOB,
+                                  .rank = launch.rank,
+                                  .rank_count = launch.rank_count,
                                   .config_text = config_text(watcher->config),
                                   .recipe = watcher->context->recipe.name,
                                   .device = watcher->context->device->name};
