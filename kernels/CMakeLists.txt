@@ -5,7 +5,7 @@ target_link_libraries(fp8scope_kernels PUBLIC m PRIVATE fp8scope_blas OpenMP::Op
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     target_sources(fp8scope_kernels PRIVATE cpu/simd/avx2.c cpu/simd/avx512.c)
     set_property(SOURCE cpu/simd/avx2.c cpu/simd/avx512.c
-                 PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+                 PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c -mbmi2)
     set_property(SOURCE cpu/simd/avx512.c
                  APPEND PROPERTY COMPILE_OPTIONS -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")

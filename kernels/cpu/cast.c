@@ -21,14 +21,15 @@ static const struct block_shape whole = {BLOCK_WHOLE, BLOCK_WHOLE};
 static void add_to_histogram(const struct visit *visit, const struct summary *summary,
                              uint64_t *histogram) {
     uint32_t counts[256] = {0};
-    visit->simd->count_exponents(&visit->tile, counts);
+    struct tile tile = visit_take(visit, 2 * EFFORT_ENCODE);
+    visit->simd->count_exponents(&tile, counts);
     counts[0] -= (uint32_t)summary->zero_count;
     for (int bin = 0; bin < HISTOGRAM_BINS; bin++)
         if (counts[bin])
             __atomic_fetch_add(&histogram[bin], counts[bin], __ATOMIC_RELAXED);
 }
 
-static void cast_tile(const void *job, struct visit *visit) {
+static void cast_tile(const void *job, const struct visit *visit) {
     const struct cast *cast = job;
     for (int i = 0; i < ORIENTATION_COUNT; i++)
         if (cast->targets[i].copy)
@@ -37,16 +38,14 @@ static void cast_tile(const void *job, struct visit *visit) {
 
     struct summary summary = {0};
     if (cast->parts) {
-        struct tile tile = visit_take(visit);
+        struct tile tile = visit_take(visit, EFFORT_MEASURE);
         visit->simd->measure(&tile, cast->parts, &summary);
         summary_merge(&visit->summaries[OF_SOURCE], &summary);
     }
     if (cast->parts & MEASURE_HISTOGRAM)
         add_to_histogram(visit, &summary, cast->job->probe.histogram);
-    if (cast->amax && cast->parts) {
-        raise_to(cast->amax, summary.inf_count ? INFINITY : fmaxf(-summary.min, summary.max));
-    } else if (cast->amax) {
-        struct tile tile = visit_take(visit);
+    if (cast->amax) {
+        struct tile tile = visit_take(visit, EFFORT_SCAN);
         float *found = visit->worker->scales.amax;
         visit->simd->find_extremes(&tile, grid_of(&tile, whole), LARGEST, found);
         raise_to(cast->amax, found[0]);
@@ -72,7 +71,7 @@ static struct target plan_target(struct cast *cast, const struct cast_target *gi
                             .shape = target_shape(given->copy)};
     if (scheme_needs_tensor_amax(scheme) && !given->amax)
         target.survey = want_survey(cast, whole, scheme->hadamard);
-    else if (!scheme_is_per_tensor(scheme) && scheme->block_depth == BLOCK_WHOLE)
+    else if (target_needs_line_survey(given->copy))
         target.survey = want_survey(cast, target.shape, scheme->hadamard);
     return target;
 }
@@ -89,6 +88,26 @@ static void prepare_target(struct target *target, const struct cast_target *give
     if (copy->scheme.scaling == SCALING_NV)
         *copy->amax = target->basis;
     target_clear_padding(copy);
+}
+
+/* Saves a scan of each tile, if the target can find the amax as it goes. */
+static void lend_amax(struct cast *cast, struct target *target) {
+    const struct scheme *scheme = &target->copy->scheme;
+    if (scheme->scaling == SCALING_DELAYED && !scheme->hadamard) {
+        target->amax = cast->amax;
+        cast->amax = NULL;
+    }
+}
+
+/* Sums are always taken over the same tiles, so that they do not depend on the schemes. */
+static int choose_tile_rows(const struct cast *cast) {
+    int rows = cast->parts ? TILE_ROWS : SHORT_TILE_ROWS;
+    for (int i = 0; i < ORIENTATION_COUNT; i++)
+        if (cast->targets[i].copy)
+            rows = (int)max_i64(rows, cast->measures_error[i]
+                                          ? TILE_ROWS
+                                          : target_tile_rows(cast->targets[i].copy));
+    return rows;
 }
 
 static f8s_status cast_in_tiles(struct device *device, const struct cast_job *job) {
@@ -113,12 +132,14 @@ static f8s_status cast_in_tiles(struct device *device, const struct cast_job *jo
         const struct cast_target *given = &job->targets[i];
         if (cast.targets[i].copy) {
             prepare_target(&cast.targets[i], given, basis);
+            lend_amax(&cast, &cast.targets[i]);
             cast.measures_error[i] = probe_parts(&given->probe) & MEASURE_ERROR;
             walk.totals[i] = cast.measures_error[i] ? given->probe.summary : NULL;
         } else if (given->copy) {
             reference_cast_copy(&job->source, given, basis);
         }
     }
+    walk.tile_rows = choose_tile_rows(&cast);
     return cpu_walk(device, &walk);
 }
 

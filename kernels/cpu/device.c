@@ -26,8 +26,9 @@ static const struct variant variants[] = {
 static size_t best_variant(void) {
 #if defined(__x86_64__)
     __builtin_cpu_init();
-    /* Every CPU with these two has F16C, which older compilers cannot ask about. */
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+    /* Every CPU with these has F16C, which older compilers cannot ask about. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi2"))
         return 2;
     if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
         !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))

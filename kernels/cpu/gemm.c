@@ -8,8 +8,9 @@
 #include "kernels/cpu/panel.h"
 
 enum {
+
     PATCH_SIDE = 1024,
-    PANEL_DEPTH = 256,
+    PANEL_DEPTH = 384,
     WORK_PER_THREAD = 1 << 19 /* multiplications that are worth waking a thread for */
 };
 

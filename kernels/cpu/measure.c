@@ -3,13 +3,14 @@
 #include "kernels/float_mode.h"
 #include "kernels/reference/reference.h"
 
-static void find_block_range(const void *job, struct visit *visit) {
+static void find_block_range(const void *job, const struct visit *visit) {
     struct grid grid = grid_of(&visit->tile, *(const struct block_shape *)job);
     float *largest = visit->worker->scales.amax;
     float *smallest = visit->worker->scales.inverse;
-    struct tile tile = visit_take(visit);
+    struct tile tile = visit_take(visit, EFFORT_SCAN);
     visit->simd->find_extremes(&tile, grid, LARGEST_FINITE, largest);
-    visit->simd->find_extremes(&visit->tile, grid, SMALLEST_NONZERO_FINITE, smallest);
+    tile = visit_take(visit, EFFORT_SCAN);
+    visit->simd->find_extremes(&tile, grid, SMALLEST_NONZERO_FINITE, smallest);
     double ratio = 1;
     for (int i = 0; i < grid.down * grid.stride; i++)
         if (largest[i] > ratio * smallest[i])
@@ -22,7 +23,8 @@ f8s_status cpu_block_range(struct device *device, const struct matrix *source, i
     struct block_shape shape = {block_rows, block_cols};
     if (!(probe_parts(probe) & MEASURE_BLOCK_RANGE) || !blocks_suit_tiles(shape))
         return reference_backend.block_range(device, source, block_rows, block_cols, probe);
-    return cpu_walk(device, &(struct walk){source, find_block_range, &shape, {probe->summary}});
+    return cpu_walk(device,
+                    &(struct walk){source, find_block_range, &shape, .totals = {probe->summary}});
 }
 
 f8s_status cpu_outliers(struct device *device, const struct matrix *source,
@@ -46,8 +48,9 @@ f8s_status cpu_outliers(struct device *device, const struct matrix *source,
     return F8S_OK;
 }
 
-static void compare_tile(const void *job, struct visit *visit) {
-    struct tile other = tile_load(visit->simd, job, visit->row, visit->col, visit->worker->decoded);
+static void compare_tile(const void *job, const struct visit *visit) {
+    struct tile other =
+        tile_load(visit->simd, job, visit->row, visit->col, TILE_ROWS, visit->worker->decoded);
     struct summary summary = {0};
     visit->simd->compare(&visit->tile, &other, 0, &summary);
     summary_merge(visit->summaries, &summary);
@@ -57,7 +60,8 @@ f8s_status cpu_compare(struct device *device, const struct matrix *exact,
                        const struct matrix *approximation, const struct probe *probe) {
     if (!(probe_parts(probe) & MEASURE_ERROR))
         return F8S_OK;
-    return cpu_walk(device, &(struct walk){exact, compare_tile, approximation, {probe->summary}});
+    return cpu_walk(device,
+                    &(struct walk){exact, compare_tile, approximation, .totals = {probe->summary}});
 }
 
 struct column_sums {
@@ -76,7 +80,8 @@ static void sum_strip(void *job, int64_t strip, int thread) {
     for (int64_t col = 0; c->accumulate && col < result.cols; col++)
         sums[col] = matrix_load(&result, 0, col);
     for (int64_t row = 0; row < source.rows; row += TILE_ROWS) {
-        struct tile tile = tile_load(c->simd, &source, row, 0, c->workers[thread].staged);
+        struct tile tile =
+            tile_load(c->simd, &source, row, 0, TILE_ROWS, c->workers[thread].staged);
         c->simd->add_rows(&tile, sums);
     }
     for (int64_t col = 0; col < result.cols; col++)

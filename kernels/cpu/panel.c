@@ -25,9 +25,8 @@ struct run_scales {
 };
 
 static int64_t scale_offset(const struct copy *copy, bool is_depth, int64_t position) {
-    if (is_depth)
-        return copy_scale_offset(copy, 0, block_containing(position, copy->scheme.block_depth));
-    return copy_scale_offset(copy, block_containing(position, copy_lines_per_scale(copy)), 0);
+    int64_t side = is_depth ? copy->scheme.block_depth : copy_lines_per_scale(copy);
+    return scale_offset_along(copy, is_depth, block_containing(position, side));
 }
 
 static void place_scales(const struct stored_panel *p, struct run_scales *scales) {
@@ -64,13 +63,17 @@ static void decode_strip(const struct simd *simd, const struct stored_panel *p, 
                          int64_t stride) {
     struct element element = p->copy->scheme.element;
     const uint8_t *codes = p->copy->codes;
+    int per_byte_shift = element_storage_bits(element) == 4;
     uint8_t unpacked[TILE_COLS];
     struct run_scales scales;
     place_scales(p, &scales);
     for (int64_t run = p->run; run < p->run + p->runs; run++, values += stride) {
+        if (run + RUNS_AHEAD < p->run + p->runs)
+            prefetch_bytes(codes + (run_index(p, run + RUNS_AHEAD) >> per_byte_shift),
+                           p->length >> per_byte_shift);
         gather_scales(simd, p, run, &scales);
         struct code_run coded = {unpacked, (int)p->length, scales.values, scales.scale_each};
-        if (element_storage_bits(element) == 4)
+        if (per_byte_shift)
             simd->unpack_nibbles(codes + run_index(p, run) / 2, coded.count, unpacked);
         else
             coded.codes = codes + run_index(p, run);

@@ -12,12 +12,18 @@ enum {
     GRID_SIZE = TILE_SIZE / WIDEST_VECTOR
 };
 
+/* What a kernel prefetches as it reads (row, col): start + row * stride + col * pace / 16. */
+struct lookahead {
+    uintptr_t start;
+    int64_t stride, pace;
+};
+
 /* FP32 values, small enough to stay in cache. Zeros pad each row to a whole vector. */
 struct tile {
     const float *values;
     int64_t stride;
     int rows, cols;
-    ptrdiff_t ahead; /* the bytes from a value to its place in the next tile, to prefetch */
+    struct lookahead ahead;
 };
 
 /* A tile's blocks. Their sides are powers of two, and block (i, j) is number i * stride + j. */
@@ -54,6 +60,19 @@ struct code_run {
     bool scale_each;
 };
 
+/* Runs of codes are too short and far apart for the CPU to see the next ones coming. */
+enum { RUNS_AHEAD = 8 };
+
+static inline void prefetch_bytes(const uint8_t *bytes, int64_t count) {
+    for (int64_t i = 0; i < count; i += 64)
+        __builtin_prefetch(bytes + i);
+}
+
+/* In every layout, a scale's offset is the sum of one for its line and one for its depth. */
+static inline int64_t scale_offset_along(const struct copy *copy, bool is_depth, int64_t index) {
+    return is_depth ? copy_scale_offset(copy, 0, index) : copy_scale_offset(copy, index, 0);
+}
+
 /* A summary has to be empty. */
 struct simd {
     void (*widen)(const void *from, f8s_dtype dtype, int64_t count, float *to);
@@ -70,7 +89,8 @@ struct simd {
     void (*decode_scales)(const struct copy *copy, const uint8_t *codes, int count, float *scales);
     void (*draw_dither)(const struct random_stream *stream, int64_t row, int64_t col, int rows,
                         int cols, uint8_t *dither);
-    void (*encode)(const struct tile *tile, const struct encoding *encoding);
+    /* Returns the tile's amax, if the scheme has one scale for the tensor. */
+    float (*encode)(const struct tile *tile, const struct encoding *encoding);
     void (*decode)(struct element element, const struct code_run *run, float *values);
 
     /* From rows of TILE_COLS to rows of TILE_ROWS. */

@@ -7,12 +7,13 @@ struct surveys {
     int count;
 };
 
-static void survey_tile(const void *job, struct visit *visit) {
+static void survey_tile(const void *job, const struct visit *visit) {
     const struct surveys *surveys = job;
     float *found = visit->worker->scales.amax;
     for (const struct survey *survey = surveys->each; survey < surveys->each + surveys->count;
          survey++) {
-        struct tile tile = survey->hadamard ? visit_take_rotated(visit) : visit_take(visit);
+        struct visit seen = survey->hadamard ? visit_rotated(visit) : *visit;
+        struct tile tile = visit_take(&seen, EFFORT_SCAN);
         struct grid grid = grid_of(&tile, survey->shape);
         visit->simd->find_extremes(&tile, grid, survey->extreme, found);
         float *results = survey->results + survey_index(survey, visit->row, visit->col);
@@ -40,7 +41,8 @@ f8s_status cpu_survey(struct device *device, const struct matrix *source, struct
         results += result_count(&surveys[i], source);
     }
     struct surveys job = {surveys, count};
-    return cpu_walk(device, &(struct walk){source, survey_tile, .job = &job});
+    return cpu_walk(device,
+                    &(struct walk){source, survey_tile, &job, .tile_rows = SHORT_TILE_ROWS});
 }
 
 f8s_status cpu_amax(struct device *device, const struct matrix *source, bool hadamard,

@@ -21,7 +21,21 @@ struct block_shape target_shape(const struct copy *copy) {
 }
 
 bool target_suits_tiles(const struct copy *copy) {
-    return copy->scheme.element.kind != ELEMENT_INT && blocks_suit_tiles(target_shape(copy));
+    struct element element = copy->scheme.element;
+    return element.kind != ELEMENT_INT && element.mantissa_bits > 0 &&
+           blocks_suit_tiles(target_shape(copy));
+}
+
+int target_tile_rows(const struct copy *copy) {
+    /* Transposed codes are written in whole cache lines. */
+    return is_transposed(copy) ? TILE_ROWS : (int)max_i64(target_shape(copy).rows, SHORT_TILE_ROWS);
+}
+
+/* Rows that fit in cache are scanned just before they are cast. */
+bool target_needs_line_survey(const struct copy *copy) {
+    enum { LONGEST_SCANNED_ROW = 1 << 14 };
+    return copy->scheme.block_depth == BLOCK_WHOLE && !scheme_is_per_tensor(&copy->scheme) &&
+           (copy->orientation == F8S_COLUMNWISE || copy->depth > LONGEST_SCANNED_ROW);
 }
 
 void target_clear_padding(const struct copy *copy) {
@@ -38,8 +52,9 @@ void target_clear_padding(const struct copy *copy) {
     memset(copy->scales, 0, copy->scales_size);
 }
 
-static void cast_dense(const struct copy *copy, const struct visit *visit, const struct tile *tile,
+static void cast_dense(const struct copy *copy, const struct visit *visit,
                        struct summary *summary) {
+    const struct tile *tile = &visit->tile;
     struct matrix whole = copy_as_matrix(copy);
     struct matrix part = matrix_part(&whole, visit->row, visit->col, tile->rows, tile->cols);
     for (int row = 0; row < tile->rows; row++)
@@ -47,68 +62,99 @@ static void cast_dense(const struct copy *copy, const struct visit *visit, const
                             matrix_part(&part, row, 0, 1, part.cols).data);
     if (!summary)
         return;
-    struct tile rounded = tile_load(visit->simd, &part, 0, 0, visit->worker->decoded);
+    struct tile rounded = tile_load(visit->simd, &part, 0, 0, tile->rows, visit->worker->decoded);
+    rounded.ahead = tile->ahead;
     visit->simd->compare(tile, &rounded, dtype_max(part.dtype), summary);
 }
 
-static void find_scales(const struct target *target, const struct visit *visit,
-                        const struct tile *tile, struct grid grid) {
+/* The amaxes of the whole rows that the tile is part of. */
+static const float *scan_rows(const struct visit *visit, struct block_shape shape) {
+    struct worker *worker = visit->worker;
+    if (worker->scanned_row == visit->row)
+        return worker->row_amaxes;
+    worker->scanned_row = visit->row;
+    memset(worker->row_amaxes, 0, sizeof worker->row_amaxes);
+    float *found = worker->scales.amax;
+    for (int64_t col = 0; col < visit->source->cols; col += TILE_COLS) {
+        struct tile tile = tile_load(visit->simd, visit->source, visit->row, col, visit->tile.rows,
+                                     worker->decoded);
+        visit->simd->find_extremes(&tile, grid_of(&tile, shape), LARGEST, found);
+        for (int i = 0; i < tile.rows; i++)
+            worker->row_amaxes[i] =
+                found[i] > worker->row_amaxes[i] ? found[i] : worker->row_amaxes[i];
+    }
+    return worker->row_amaxes;
+}
+
+static void find_scales(const struct target *target, const struct visit *visit, struct grid grid) {
     const struct scheme *scheme = &target->copy->scheme;
     struct block_scales *scales = &visit->worker->scales;
     if (scheme_is_per_tensor(scheme)) {
         scales->amax[0] = target->basis;
-    } else if (target->survey) {
+    } else if (scheme->block_depth == BLOCK_WHOLE) {
         const struct survey *survey = target->survey;
-        memset(scales->amax, 0, (size_t)(grid.down * grid.stride) * sizeof(float));
-        memcpy(scales->amax, survey->results + survey_index(survey, visit->row, visit->col),
-               (size_t)(grid.down * grid.across) * sizeof(float));
+        const float *amaxes = survey
+                                  ? survey->results + survey_index(survey, visit->row, visit->col)
+                                  : scan_rows(visit, target->shape);
+        size_t count = (size_t)grid.down * (size_t)grid.across;
+        memcpy(scales->amax, amaxes, count * sizeof(float));
+        memset(scales->amax + count, 0,
+               ((size_t)grid.down * (size_t)grid.stride - count) * sizeof(float));
     } else {
-        struct tile quiet = *tile;
-        quiet.ahead = 0; /* encoding takes longer, and so hides more of the wait for memory */
-        visit->simd->find_extremes(&quiet, grid, LARGEST, scales->amax);
+        struct tile tile =
+            visit_take(visit, target->shape.cols == 1 ? EFFORT_SCAN : 2 * EFFORT_SCAN);
+        visit->simd->find_extremes(&tile, grid, LARGEST, scales->amax);
     }
     visit->simd->choose_scales(scheme, target->source_dtype, target->basis, grid.down * grid.stride,
                                scales);
 }
 
-/* The scales that a tile stores along one of its axes. In every layout a scale's offset is the sum
- * of one for its row and one for its column. */
+/* The scales that a tile stores along one of its axes. */
 struct scale_axis {
+    bool is_depth;
+    int64_t first;
     int count;
     int repeat_shift; /* 2D NVFP4 stores a block's scale for each of its lines */
-    int64_t offsets[TILE_COLS];
 };
 
-static void lay_out_axis(const struct copy *copy, bool is_depth, int64_t start, int extent,
-                         struct scale_axis *axis) {
+static struct scale_axis scale_axis(const struct copy *copy, bool is_depth, int64_t start,
+                                    int extent) {
     int64_t side = is_depth ? copy->scheme.block_depth : copy_lines_per_scale(copy);
     bool repeats = !is_depth && side != copy->scheme.block_lines;
-    int64_t first = block_containing(start, side);
-    axis->count = (int)block_count(extent, side);
-    axis->repeat_shift = repeats ? __builtin_ctz((unsigned)copy->scheme.block_lines) : 0;
-    for (int i = 0; i < axis->count; i++)
-        axis->offsets[i] = is_depth ? copy_scale_offset(copy, 0, first + i)
-                                    : copy_scale_offset(copy, first + i, 0);
+    return (struct scale_axis){is_depth, block_containing(start, side),
+                               (int)block_count(extent, side),
+                               repeats ? __builtin_ctz((unsigned)copy->scheme.block_lines) : 0};
 }
 
-static void store_scales(const struct copy *copy, const struct visit *visit,
-                         const struct tile *tile, struct grid grid) {
-    const struct block_scales *scales = &visit->worker->scales;
+static void store_scales(const struct copy *copy, const struct visit *visit, struct grid grid) {
     bool rowwise = copy->orientation == F8S_ROWWISE;
-    struct scale_axis down, across;
-    lay_out_axis(copy, !rowwise, visit->row, tile->rows, &down);
-    lay_out_axis(copy, rowwise, visit->col, tile->cols, &across);
+    struct scale_axis down = scale_axis(copy, !rowwise, visit->row, visit->tile.rows);
+    struct scale_axis across = scale_axis(copy, rowwise, visit->col, visit->tile.cols);
+    int64_t step = rowwise ? copy->scale_depth_stride : copy->scale_line_stride;
+    bool are_neighbours = step == 1 && !copy->swizzled && across.repeat_shift == 0;
+    int64_t offsets[TILE_COLS];
+    offsets[0] = scale_offset_along(copy, across.is_depth, across.first);
+    for (int j = 1; !are_neighbours && j < across.count; j++)
+        offsets[j] = scale_offset_along(copy, across.is_depth, across.first + j);
+
+    bool are_bytes = scheme_has_byte_scales(&copy->scheme);
     for (int i = 0; i < down.count; i++) {
         int band = (i >> down.repeat_shift) * grid.stride;
-        if (scheme_has_byte_scales(&copy->scheme)) {
-            uint8_t *stored = (uint8_t *)copy->scales + down.offsets[i];
+        int64_t start = scale_offset_along(copy, down.is_depth, down.first + i);
+        const uint8_t *codes = visit->worker->scales.code + band;
+        const float *floats = visit->worker->scales.inverse + band;
+        uint8_t *stored =
+            (uint8_t *)copy->scales + (are_bytes ? start : start * (int64_t)sizeof *floats);
+        if (are_neighbours && are_bytes)
+            memcpy(stored + offsets[0], codes, (size_t)across.count);
+        else if (are_neighbours)
+            memcpy((float *)stored + offsets[0], floats, (size_t)across.count * sizeof *floats);
+        else if (are_bytes)
             for (int j = 0; j < across.count; j++)
-                stored[across.offsets[j]] = scales->code[band + (j >> across.repeat_shift)];
-        } else {
-            float *stored = (float *)copy->scales + down.offsets[i];
+                stored[offsets[j]] = codes[j >> across.repeat_shift];
+        else
             for (int j = 0; j < across.count; j++)
-                stored[across.offsets[j]] = scales->inverse[band + j];
-        }
+                ((float *)stored)[offsets[j]] = floats[j];
     }
 }
 
@@ -134,21 +180,26 @@ static void store_codes(const struct copy *copy, const struct visit *visit,
         start = visit->col * stride + visit->row;
         runs = tile->cols, length = tile->rows, spacing = TILE_ROWS;
     }
-    uint8_t *stored = copy->codes;
-    for (int i = 0; i < runs; i++, codes += spacing, start += stride) {
-        if (element_storage_bits(copy->scheme.element) == 4)
-            visit->simd->pack_nibbles(codes, length, stored + start / 2);
+    int per_byte_shift = element_storage_bits(copy->scheme.element) == 4;
+    uint8_t *stored = (uint8_t *)copy->codes + (start >> per_byte_shift);
+    stride >>= per_byte_shift;
+    for (int i = 0; i < runs; i++) {
+        if (i + RUNS_AHEAD < runs)
+            prefetch_bytes(stored + (i + RUNS_AHEAD) * stride, length >> per_byte_shift);
+        if (per_byte_shift)
+            visit->simd->pack_nibbles(codes + i * spacing, length, stored + i * stride);
         else
-            memcpy(stored + start, codes, (size_t)length);
+            memcpy(stored + i * stride, codes + i * spacing, (size_t)length);
     }
 }
 
 static void cast_to_codes(const struct target *target, const struct visit *visit,
-                          const struct tile *tile, struct summary *summary) {
+                          struct summary *summary) {
     const struct copy *copy = target->copy;
+    const struct tile *tile = &visit->tile;
     struct worker *worker = visit->worker;
     struct grid grid = grid_of(tile, target->shape);
-    find_scales(target, visit, tile, grid);
+    find_scales(target, visit, grid);
     if (copy->scheme.stochastic)
         visit->simd->draw_dither(target->random, visit->row, visit->col, tile->rows, tile->cols,
                                  worker->dither);
@@ -161,7 +212,10 @@ static void cast_to_codes(const struct target *target, const struct visit *visit
         encoding.codes_stride = storage_stride(copy);
         encoding.codes = (uint8_t *)copy->codes + visit->row * encoding.codes_stride + visit->col;
     }
-    visit->simd->encode(tile, &encoding);
+    struct tile taken = visit_take(visit, summary ? 2 * EFFORT_ENCODE : EFFORT_ENCODE);
+    float amax = visit->simd->encode(&taken, &encoding);
+    if (target->amax)
+        raise_to(target->amax, amax);
     if (!in_place)
         store_codes(copy, visit, tile);
 
@@ -169,19 +223,20 @@ static void cast_to_codes(const struct target *target, const struct visit *visit
     if ((target->shape.rows == BLOCK_WHOLE && visit->row > 0) ||
         (target->shape.cols == BLOCK_WHOLE && visit->col > 0))
         return;
-    store_scales(copy, visit, tile, grid);
+    store_scales(copy, visit, grid);
     if (summary)
         count_blocks(&worker->scales, grid, summary);
 }
 
-void target_cast_tile(const struct target *target, struct visit *visit, struct summary *summary) {
+void target_cast_tile(const struct target *target, const struct visit *visit,
+                      struct summary *summary) {
     const struct scheme *scheme = &target->copy->scheme;
-    struct tile tile = scheme->hadamard ? visit_take_rotated(visit) : visit_take(visit);
+    struct visit seen = scheme->hadamard ? visit_rotated(visit) : *visit;
     struct summary own = {0};
     if (scheme_is_dense(scheme))
-        cast_dense(target->copy, visit, &tile, summary ? &own : NULL);
+        cast_dense(target->copy, &seen, summary ? &own : NULL);
     else
-        cast_to_codes(target, visit, &tile, summary ? &own : NULL);
+        cast_to_codes(target, &seen, summary ? &own : NULL);
     if (summary)
         summary_merge(summary, &own);
 }

@@ -9,14 +9,22 @@ struct target {
     f8s_dtype source_dtype;
     struct block_shape shape;
     const struct survey *survey; /* of its blocks' amaxes, if they span tiles */
-    float basis;                 /* the tensor-wide amax, for the schemes that have one */
+    float *amax; /* to raise to the source's, which an encoder with one scale finds; or NULL */
+    float basis; /* the tensor-wide amax, for the schemes that have one */
 };
 
 /* Whether the tiled kernels make this copy. The reference makes the others. */
 bool target_suits_tiles(const struct copy *copy);
 struct block_shape target_shape(const struct copy *copy);
 
+/* The fewest rows that its tiles should have. */
+int target_tile_rows(const struct copy *copy);
+
+/* Whether it has a scale for each line, and the amaxes of those have to be surveyed first. */
+bool target_needs_line_survey(const struct copy *copy);
+
 void target_clear_padding(const struct copy *copy);
 
 /* Casts the visited tile, and merges its error into `summary` unless that is NULL. */
-void target_cast_tile(const struct target *target, struct visit *visit, struct summary *summary);
+void target_cast_tile(const struct target *target, const struct visit *visit,
+                      struct summary *summary);

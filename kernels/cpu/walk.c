@@ -9,6 +9,7 @@ struct walker {
     const struct simd *simd;
     struct worker *workers;
     struct summary (*summaries)[WALK_SUMMARIES];
+    int tile_rows;
     int64_t across, tiles, chunks;
 };
 
@@ -18,15 +19,16 @@ struct worker *cpu_workers(struct device *device, const struct matrix *matrix, i
 }
 
 struct tile tile_load(const struct simd *simd, const struct matrix *matrix, int64_t row,
-                      int64_t col, float buffer[TILE_SIZE]) {
-    struct matrix part = matrix_part(matrix, row, col, TILE_ROWS, TILE_COLS);
-    struct tile tile = {part.data, part.stride, (int)part.rows, (int)part.cols, 0};
-    bool ends_band = col + TILE_COLS >= matrix->cols;
-    int64_t to_next = ends_band ? TILE_ROWS * matrix->stride - col : TILE_COLS;
-    if (part.dtype == F8S_FP32 && part.cols % WIDEST_VECTOR == 0) {
-        tile.ahead = to_next * (int64_t)sizeof(float);
+                      int64_t col, int rows, float buffer[TILE_SIZE]) {
+    struct matrix part = matrix_part(matrix, row, col, rows, TILE_COLS);
+    int64_t size = (int64_t)dtype_size(part.dtype);
+    int64_t to_next = col + TILE_COLS < matrix->cols ? TILE_COLS : rows * part.stride - col;
+    struct lookahead next = {(uintptr_t)part.data + (uintptr_t)(to_next * size), part.stride * size,
+                             16 * size};
+    struct tile tile = {part.data, part.stride, (int)part.rows, (int)part.cols, next};
+    if (part.dtype == F8S_FP32 && part.cols % WIDEST_VECTOR == 0)
         return tile;
-    }
+
     int64_t padded = round_up(part.cols, WIDEST_VECTOR);
     for (int64_t i = 0; i < part.rows; i++) {
         float *values = buffer + i * padded;
@@ -38,25 +40,41 @@ struct tile tile_load(const struct simd *simd, const struct matrix *matrix, int6
     return tile;
 }
 
-struct tile visit_take_rotated(struct visit *visit) {
-    struct tile tile = visit_take(visit);
+struct tile visit_take(const struct visit *visit, int effort) {
+    struct worker *worker = visit->worker;
+    struct tile tile = visit->tile;
+    int64_t total = max_i64(worker->last_effort, worker->effort + effort);
+    tile.ahead.start += (uintptr_t)(tile.cols * tile.ahead.pace / 16 * worker->effort / total);
+    tile.ahead.pace = divide_up(tile.ahead.pace * effort, total);
+    worker->effort += effort;
+    return tile;
+}
+
+struct visit visit_rotated(const struct visit *visit) {
+    struct tile tile = visit_take(visit, EFFORT_ROTATE);
     visit->simd->hadamard(&tile, visit->worker->rotated);
-    return (struct tile){visit->worker->rotated, TILE_COLS, (int)round_up(tile.rows, HADAMARD_SIZE),
-                         tile.cols, 0};
+    struct visit rotated = *visit;
+    rotated.tile.values = visit->worker->rotated;
+    rotated.tile.stride = TILE_COLS;
+    rotated.tile.rows = (int)round_up(tile.rows, HADAMARD_SIZE);
+    return rotated;
 }
 
 static void walk_chunk(void *job, int64_t chunk, int thread) {
     const struct walker *walker = job;
     const struct walk *walk = walker->walk;
-    struct visit visit = {walker->simd, .worker = &walker->workers[thread]};
+    struct worker *worker = &walker->workers[thread];
+    struct visit visit = {walker->simd, walk->source, .worker = worker};
     if (walker->summaries)
         visit.summaries = memset(walker->summaries[chunk], 0, sizeof walker->summaries[chunk]);
     int64_t end = walker->tiles * (chunk + 1) / walker->chunks;
     for (int64_t tile = walker->tiles * chunk / walker->chunks; tile < end; tile++) {
-        visit.row = tile / walker->across * TILE_ROWS;
+        visit.row = tile / walker->across * walker->tile_rows;
         visit.col = tile % walker->across * TILE_COLS;
-        visit.tile =
-            tile_load(walker->simd, walk->source, visit.row, visit.col, visit.worker->staged);
+        visit.tile = tile_load(walker->simd, walk->source, visit.row, visit.col, walker->tile_rows,
+                               worker->staged);
+        worker->last_effort = worker->effort;
+        worker->effort = 0;
         walk->visit(walk->job, &visit);
     }
 }
@@ -71,12 +89,15 @@ static void merge_chunks(void *job, int64_t which, int thread) {
 f8s_status cpu_walk(struct device *device, const struct walk *walk) {
     struct walker walker = {walk, cpu_simd(device),
                             .across = divide_up(walk->source->cols, TILE_COLS)};
-    walker.tiles = walker.across * divide_up(walk->source->rows, TILE_ROWS);
+    walker.tile_rows = walk->tile_rows ? walk->tile_rows : TILE_ROWS;
+    walker.tiles = walker.across * divide_up(walk->source->rows, walker.tile_rows);
     walker.chunks = min_i64(walker.tiles, MOST_CHUNKS);
     int threads;
     walker.workers = cpu_workers(device, walk->source, &threads);
     if (!walker.workers)
         return F8S_ERROR_MEMORY;
+    for (int i = 0; i < threads; i++)
+        walker.workers[i].scanned_row = -1;
     if (walk->totals[0] || walk->totals[1] || walk->totals[2]) {
         walker.summaries =
             cpu_workspace(device, FOR_SUMMARIES, (size_t)walker.chunks * sizeof *walker.summaries);

@@ -13,23 +13,32 @@ struct worker {
     float decoded[TILE_SIZE];
     struct block_scales scales;
     uint8_t codes[TILE_SIZE], transposed[TILE_SIZE], dither[TILE_SIZE];
+
+    float row_amaxes[TILE_ROWS];
+    int64_t scanned_row;     /* the first of the rows that they are for, or -1 */
+    int effort, last_effort; /* spent on this tile so far, and on the whole of the last */
 };
 
 struct visit {
     const struct simd *simd;
+    const struct matrix *source;
     struct worker *worker;
     struct tile tile;
-    int64_t row, col;          /* of the tile in the matrix */
+    int64_t row, col;          /* of the tile in the source */
     struct summary *summaries; /* the chunk's, to merge into */
 };
 
-enum { WALK_SUMMARIES = 1 + ORIENTATION_COUNT };
+enum {
+    WALK_SUMMARIES = 1 + ORIENTATION_COUNT,
+    SHORT_TILE_ROWS = 16 /* memory streams fastest through short tiles, but each has its cost */
+};
 
 struct walk {
     const struct matrix *source;
-    void (*visit)(const void *job, struct visit *visit);
+    void (*visit)(const void *job, const struct visit *visit);
     const void *job;
     struct summary *totals[WALK_SUMMARIES]; /* where to merge the chunks' summaries, or NULL */
+    int tile_rows; /* a power of two from SHORT_TILE_ROWS to TILE_ROWS; 0 for the latter */
 };
 
 f8s_status cpu_walk(struct device *device, const struct walk *walk);
@@ -39,17 +48,17 @@ struct worker *cpu_workers(struct device *device, const struct matrix *matrix, i
 
 /* The tile at (row, col), in `buffer` if it has to be widened or padded. */
 struct tile tile_load(const struct simd *simd, const struct matrix *matrix, int64_t row,
-                      int64_t col, float buffer[TILE_SIZE]);
+                      int64_t col, int rows, float buffer[TILE_SIZE]);
 
-/* The visited tile, for a kernel to read. Only the first to take it prefetches the next. */
-static inline struct tile visit_take(struct visit *visit) {
-    struct tile tile = visit->tile;
-    visit->tile.ahead = 0;
-    return tile;
-}
+/* About the cycles that a kernel takes for 16 values. */
+enum { EFFORT_SCAN = 3, EFFORT_MEASURE = 7, EFFORT_ENCODE = 11, EFFORT_ROTATE = 14 };
 
-/* Its Hadamard transform. */
-struct tile visit_take_rotated(struct visit *visit);
+/* The visited tile, for one kernel to read. The kernels share the prefetching of the next tile by
+ * their effort, so that memory is busy for as long as any of them runs. */
+struct tile visit_take(const struct visit *visit, int effort);
+
+/* A visit to the tile's Hadamard transform. */
+struct visit visit_rotated(const struct visit *visit);
 
 /* The sides of blocks, along the matrix's own axes. Either may be BLOCK_WHOLE. */
 struct block_shape {

@@ -47,3 +47,4 @@ float *bench_gaussian(size_t count);
 void bench_casts(struct bench *bench);
 void bench_watching(struct bench *bench);
 void bench_store(struct bench *bench);
+void bench_linear(struct bench *bench);

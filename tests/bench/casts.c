@@ -144,6 +144,11 @@ static void time_schemes(struct rig *rig) {
     time_case(rig, usual("bf16", ROWWISE, 0, 0), "rowwise", cast);
 }
 
+static void find_amax(void *state) {
+    struct rig *rig = state;
+    bench_check(DEVICE_CALL(rig->device, amax, &rig->source, false, &rig->delayed.amax));
+}
+
 static void decode(void *state) {
     struct rig *rig = state;
     bench_check(DEVICE_CALL(rig->device, decode, &rig->copies[F8S_ROWWISE], &rig->duplicate));
@@ -162,10 +167,14 @@ static void find_outliers(void *state) {
 static void compare(void *state) {
     struct rig *rig = state;
     struct probe probe = {.parts = MEASURE_ERROR, .summary = &rig->summaries[1]};
-    bench_check(DEVICE_CALL(rig->device, compare, &rig->source, &rig->duplicate, &probe));
+    struct matrix others = matrix_part(&rig->duplicate, 1, 0, SIDE, SIDE);
+    struct matrix exact = matrix_part(&rig->source, 0, 0, others.rows, SIDE);
+    bench_check(DEVICE_CALL(rig->device, compare, &exact, &others, &probe));
 }
 
 static void time_measurements(struct rig *rig) {
+    /* Little but a read: what a scale for the whole tensor must add to a cast. */
+    time_case(rig, usual("", NO_COPY, 0, 0), "amax", find_amax);
     time_case(rig, usual("e4m3/tensor", ROWWISE, 0, 0), "decode", decode);
     time_case(rig, usual("e2m1/nv", ROWWISE, 0, 0), "decode", decode);
     time_case(rig, usual("", NO_COPY, USUAL_STATISTICS, 0), "statistics alone", cast);

@@ -16,6 +16,7 @@ static const struct topic {
     {"cast", bench_casts},
     {"watching", bench_watching},
     {"store", bench_store},
+    {"linear", bench_linear},
 };
 
 static const char usage[] =

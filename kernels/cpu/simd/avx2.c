@@ -1,4 +1,4 @@
-/* The vector layer for AVX2, with FMA and F16C. */
+/* The vector layer for AVX2, with FMA, F16C and BMI2. */
 #include <immintrin.h>
 
 #define LANES 8

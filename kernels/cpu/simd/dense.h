@@ -4,14 +4,13 @@
 #include "kernels/cpu/simd/vector.h"
 #include "kernels/hadamard.h"
 
-/* The one NaN that narrows to 0x7FFF in both 16-bit types. */
-INLINE vf with_plain_nan(vf x, vf result) {
-    return vf_select(is_nan(magnitude_of(x)), (vf)vu_all(SIGNLESS), result);
+/* Right for all but a NaN with bits in its lower half. */
+INLINE vf round_number_to_bf16(vf x) {
+    return (vf)(((vu)x + 0x7FFF + ((vu)x >> 16 & 1)) & 0xFFFF0000);
 }
 
 INLINE vf round_to_bf16(vf x) {
-    vu bits = (vu)x + 0x7FFF + ((vu)x >> 16 & 1);
-    return (vf)((vu)with_plain_nan(x, (vf)bits) & 0xFFFF0000);
+    return vf_select(is_nan(magnitude_of(x)), (vf)vu_all(0x7FFF0000), round_number_to_bf16(x));
 }
 
 static void widen(const void *from, f8s_dtype dtype, int64_t count, float *to) {
@@ -40,18 +39,19 @@ static void narrow(const float *from, int64_t count, f8s_dtype dtype, void *to) 
         if (dtype == F8S_BF16)
             vu_store_halves(codes + i, (vu)round_to_bf16(x) >> 16);
         else
-            vf_store_fp16(codes + i, with_plain_nan(x, x));
+            vf_store_fp16(codes + i, vf_select(is_nan(magnitude_of(x)), (vf)vu_all(SIGNLESS), x));
     }
     for (; i < count; i++)
         dense_store(to, dtype, i, from[i]);
 }
 
-/* hadamard_transform() down LANES columns, of which `rows` values exist. */
-INLINE void transform_runs(struct tile tile, const float *from, int rows, float *to) {
+/* hadamard_transform() down LANES columns, with zeros for rows that the tile lacks. */
+INLINE void transform_runs(struct tile tile, int row, int col, bool is_whole, float *to) {
     vf run[HADAMARD_SIZE];
 #pragma GCC unroll 16
     for (int i = 0; i < HADAMARD_SIZE; i++) {
-        vf x = i < rows ? round_to_bf16(load_ahead(from + i * tile.stride, tile.ahead)) : vf_all(0);
+        vf x = is_whole || row + i < tile.rows ? round_to_bf16(tile_vector(&tile, row + i, col))
+                                               : vf_all(0);
         run[i] = HADAMARD_NEGATED >> i & 1 ? -x : x;
     }
 #pragma GCC unroll 4
@@ -68,14 +68,17 @@ INLINE void transform_runs(struct tile tile, const float *from, int rows, float 
     }
 #pragma GCC unroll 16
     for (int i = 0; i < HADAMARD_SIZE; i++)
-        vf_store(to + i * TILE_COLS, round_to_bf16(run[i] * 0.25F));
+        vf_store(to + i * TILE_COLS, round_number_to_bf16(run[i] * 0.25F));
 }
 
 static void hadamard(const struct tile *tile, float *result) {
-    for (int row = 0; row < tile->rows; row += HADAMARD_SIZE)
-        for (int col = 0; col < tile->cols; col += LANES)
-            transform_runs(*tile, tile->values + row * tile->stride + col, tile->rows - row,
-                           result + row * TILE_COLS + col);
+    struct tile t = *tile;
+    int row = 0;
+    for (; row + HADAMARD_SIZE <= t.rows; row += HADAMARD_SIZE)
+        for (int col = 0; col < t.cols; col += LANES)
+            transform_runs(t, row, col, true, result + row * TILE_COLS + col);
+    for (int col = 0; row < t.rows && col < t.cols; col += LANES)
+        transform_runs(t, row, col, false, result + row * TILE_COLS + col);
 }
 
 static void add_rows(const struct tile *tile, double sums[TILE_COLS]) {
@@ -84,7 +87,7 @@ static void add_rows(const struct tile *tile, double sums[TILE_COLS]) {
     memcpy(totals, sums, sizeof totals);
     for (int row = 0; row < t.rows; row++) {
         for (int col = 0; col < t.cols; col += LANES) {
-            vf x = load_ahead(t.values + row * t.stride + col, t.ahead);
+            vf x = tile_vector(&t, row, col);
             totals[2 * col / LANES] += vd_low(x);
             totals[2 * col / LANES + 1] += vd_high(x);
         }

@@ -1,9 +1,11 @@
 /* The one source of the inner loops. Each instruction set includes it after its vector layer. */
 #pragma once
 
-#include "kernels/cpu/simd/codes.h"
+#include "kernels/cpu/simd/bytes.h"
+#include "kernels/cpu/simd/decode.h"
 #include "kernels/cpu/simd/dense.h"
 #include "kernels/cpu/simd/dither.h"
+#include "kernels/cpu/simd/encode.h"
 #include "kernels/cpu/simd/measure.h"
 #include "kernels/cpu/simd/scales.h"
 

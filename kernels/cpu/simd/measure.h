@@ -68,13 +68,13 @@ INLINE struct tally tally_tile(struct tile tile, float pivot, bool kurtosis, boo
     struct tally tally = {vf_all(INFINITY), vf_all(-INFINITY), .below_smallest = ~vu_all(0)};
     mask tail = vu_above(vu_all((uint32_t)tile.cols % LANES), vu_lane_numbers());
     for (int row = 0; row < tile.rows; row++) {
-        const float *values = tile.values + row * tile.stride;
+
         int col = 0;
         for (; col + LANES <= tile.cols; col += LANES)
-            tally_add(&tally, load_ahead(values + col, tile.ahead), NULL, vf_all(pivot), kurtosis,
-                      careful);
+            tally_add(&tally, tile_vector(&tile, row, col), NULL, vf_all(pivot), kurtosis, careful);
         if (col < tile.cols)
-            tally_add(&tally, vf_load(values + col), &tail, vf_all(pivot), kurtosis, careful);
+            tally_add(&tally, tile_vector(&tile, row, col), &tail, vf_all(pivot), kurtosis,
+                      careful);
         sum_end_row(&tally.magnitudes);
 #pragma GCC unroll 4
         for (int i = 0; i < 4; i++)
@@ -155,8 +155,8 @@ INLINE void compare_as(struct tile exact, struct tile other, float limit, bool c
     struct sum approximation = {0};
     for (int row = 0; row < exact.rows; row++) {
         for (int col = 0; col < exact.cols; col += LANES) {
-            vf x = load_ahead(exact.values + row * exact.stride + col, exact.ahead);
-            vf y = load_ahead(other.values + row * other.stride + col, other.ahead);
+            vf x = tile_vector(&exact, row, col);
+            vf y = tile_vector(&other, row, col);
             if (limit == 0)
                 compare_pairs(&errors, &approximation, x, y, careful);
             else
@@ -185,7 +185,7 @@ static void count_exponents(const struct tile *tile, uint32_t counts[256]) {
     struct tile t = *tile;
     for (int row = 0; row < t.rows; row++) {
         for (int col = 0; col < t.cols; col += LANES) {
-            vf x = load_ahead(t.values + row * t.stride + col, t.ahead);
+            vf x = tile_vector(&t, row, col);
             vu_store_bytes(exponents + col, magnitude_of(x) >> MANTISSA_BITS);
         }
         int col = 0;

@@ -13,7 +13,7 @@ INLINE vf vf_min(vf a, vf b) {
 }
 
 INLINE vf vf_max(vf a, vf b) {
-    return vmaxq_f32(a, b);
+    return vbslq_f32(vcgtq_f32(a, b), a, b);
 }
 
 INLINE vf vf_fma(vf a, vf b, vf c) {

@@ -1,34 +1,34 @@
 /* Blocks: their extremes, and the rules of kernels/scale.h on vectors. */
 #pragma once
 
-#include "kernels/cpu/simd/codes.h"
+#include "kernels/cpu/simd/decode.h"
+#include "kernels/cpu/simd/encode.h"
 
 enum { BANDS_AT_ONCE = 16 };
 
 /* Every extreme is sought as the largest of some keys. Negation reverses the order of all
  * magnitudes but 0, which stays the least. */
-INLINE vu key_of(vf x, enum extreme extreme) {
+INLINE vu raise_keys(vu keys, vf x, enum extreme extreme) {
     vu magnitude = magnitude_of(x);
-    vu key = extreme == SMALLEST_NONZERO_FINITE ? -magnitude : magnitude;
-    return vu_select(vu_above(magnitude, vu_all(INF_BITS - (extreme != LARGEST))), vu_all(0), key);
+    if (extreme == LARGEST)
+        return (vu)vf_max((vf)magnitude, (vf)keys);
+    vu key = extreme == LARGEST_FINITE ? magnitude : -magnitude;
+    return vu_max(keys, vu_select(is_finite(magnitude), key, vu_all(0)));
 }
 
-/* The largest key in each of `width` columns, over some rows. */
-INLINE void fold_rows(struct tile tile, int first, int end, int width, enum extreme extreme,
-                      uint32_t *keys) {
-    const float *values = tile.values + first * tile.stride;
-    int col = 0;
-    for (; col < tile.cols; col += LANES)
-        vu_store(keys + col, key_of(load_ahead(values + col, tile.ahead), extreme));
-    for (; col < width; col += LANES)
-        vu_store(keys + col, vu_all(0));
-    for (int row = first + 1; row < end; row++) {
-        values += tile.stride;
-        for (col = 0; col < tile.cols; col += LANES) {
-            vu key = key_of(load_ahead(values + col, tile.ahead), extreme);
-            vu_store(keys + col, vu_max(key, vu_load(keys + col)));
-        }
+/* Raises a vector of keys for each `span` columns of a row. */
+INLINE void fold_row(const struct tile *tile, int64_t row, int64_t span, enum extreme extreme,
+                     bool is_first, uint32_t *keys) {
+    int64_t col = 0;
+    for (; col + span <= tile->cols; col += span, keys += LANES) {
+        vu found = is_first ? vu_all(0) : vu_load(keys);
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < span; i += LANES)
+            found = raise_keys(found, tile_vector(tile, row, col + i), extreme);
+        vu_store(keys, found);
     }
+    for (; col < tile->cols; col += LANES)
+        vu_store(keys, raise_keys(vu_load(keys), tile_vector(tile, row, col), extreme));
 }
 
 /* Keeps the larger of each two neighbours, `times` over. */
@@ -41,18 +41,24 @@ INLINE void fold_neighbours(uint32_t *keys, int count, int times) {
     }
 }
 
-INLINE void find_extremes_as(struct tile tile, struct grid grid, enum extreme extreme,
+INLINE void find_extremes_as(struct tile tile, struct grid grid, int span, enum extreme extreme,
                              float *result) {
     _Alignas(vu) uint32_t keys[BANDS_AT_ONCE * TILE_COLS + 2 * LANES];
-    int width = grid.stride << grid.col_shift;
+    int keys_per_band = (grid.stride << grid.col_shift) / span * LANES;
     for (int first = 0; first < grid.down; first += BANDS_AT_ONCE) {
         int bands = (int)min_i64(BANDS_AT_ONCE, grid.down - first);
         for (int i = 0; i < bands; i++) {
-            int row = (first + i) << grid.row_shift;
-            int end = (int)min_i64(row + (1 << grid.row_shift), tile.rows);
-            fold_rows(tile, row, end, width, extreme, keys + i * width);
+            uint32_t *band = keys + i * keys_per_band;
+            int64_t row = (first + i) << grid.row_shift;
+            int64_t end = min_i64(row + (1 << grid.row_shift), tile.rows);
+            for (int j = tile.cols / span * LANES; j < keys_per_band; j += LANES)
+                vu_store(band + j, vu_all(0));
+            fold_row(&tile, row, span, extreme, true, band);
+            while (++row < end)
+                fold_row(&tile, row, span, extreme, false, band);
         }
-        fold_neighbours(keys, bands * width, grid.col_shift);
+        fold_neighbours(keys, bands * keys_per_band,
+                        __builtin_ctz((unsigned)(keys_per_band / grid.stride)));
         for (int i = 0; i < bands * grid.stride; i += LANES) {
             vu key = vu_load(keys + i);
             vu_store(result + first * grid.stride + i,
@@ -61,12 +67,25 @@ INLINE void find_extremes_as(struct tile tile, struct grid grid, enum extreme ex
     }
 }
 
+/* The wider a block, the more of it is folded in registers. */
+INLINE void find_extremes_by_span(const struct tile *tile, struct grid grid, enum extreme extreme,
+                                  float *result) {
+    if (1 << grid.col_shift >= 8 * LANES)
+        find_extremes_as(*tile, grid, 8 * LANES, extreme, result);
+    else if (1 << grid.col_shift >= 2 * LANES)
+        find_extremes_as(*tile, grid, 2 * LANES, extreme, result);
+    else
+        find_extremes_as(*tile, grid, LANES, extreme, result);
+}
+
 static void find_extremes(const struct tile *tile, struct grid grid, enum extreme extreme,
                           float result[GRID_SIZE]) {
-    if (extreme == SMALLEST_NONZERO_FINITE)
-        find_extremes_as(*tile, grid, SMALLEST_NONZERO_FINITE, result);
+    if (extreme == LARGEST)
+        find_extremes_by_span(tile, grid, LARGEST, result);
+    else if (extreme == LARGEST_FINITE)
+        find_extremes_by_span(tile, grid, LARGEST_FINITE, result);
     else
-        find_extremes_as(*tile, grid, extreme == LARGEST ? LARGEST : LARGEST_FINITE, result);
+        find_extremes_by_span(tile, grid, SMALLEST_NONZERO_FINITE, result);
 }
 
 struct scale_vector {
@@ -105,7 +124,7 @@ INLINE struct scale_vector mx_scales(const struct scheme *scheme, vf amax) {
 
 INLINE struct scale_vector nv_scales(float tensor_amax, float tensor_scale, vf amax) {
     struct format e4m3 = format_of(element_e4m3());
-    struct rounded scale = round_to_format(&e4m3, amax * (tensor_scale * (1.0F / 6)), NULL);
+    struct rounded scale = round_to_format(&e4m3, amax * (tensor_scale * (1.0F / 6)), NULL, false);
     return (struct scale_vector){
         vf_min(1 / (scale.magnitude * (1 / tensor_scale)), vf_all(FLT_MAX)),
         scale.magnitude * tensor_amax * (1.0F / 2688), scale.code};

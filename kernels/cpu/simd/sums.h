@@ -101,7 +101,7 @@ INLINE void errors_add_cast(struct errors *errors, vu x, vu y, mask clipped, boo
         x = vu_select(is_finite(x), x, vu_all(0));
     }
     errors_add(errors, (vf)x, (vf)y, careful);
-    errors->underflows = vu_count(errors->underflows, is_nonzero(x) & is_zero(y & SIGNLESS));
+    errors->underflows = vu_count(errors->underflows, is_nonzero(x) & is_zero(y));
     errors->overflows = vu_count(errors->overflows, clipped);
 }
 
@@ -120,5 +120,7 @@ INLINE void errors_report(const struct errors *errors, const struct tile *tile,
 }
 
 static bool errors_are_trustworthy(const struct summary *summary) {
+    if (summary->zero_count == summary->count && summary->error == 0)
+        return true;
     return is_trustworthy(summary->signal) && is_trustworthy(summary->error);
 }

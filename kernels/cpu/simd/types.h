@@ -2,13 +2,13 @@
  *
  * An instruction set defines LANES, includes this, defines `mask` and what operators cannot say:
  *
- *   vf_min, vf_max, vf_fma          of floats that are not NaN
+ *   vf_min, vf_max, vf_fma          of floats that are not NaN, but vf_max(NaN, b) is b
  *   vu_min, vu_max, vu_mul_high     unsigned
  *   vu_pair_max(a, b)               the larger of each two neighbours, a's and then b's
  *   vu_above, vu_equal              masks, of values below 2^31; & joins them
  *   vu_select, vu_count             by a mask: choose, and add 1
  *   vd_low, vd_high                 half of the floats as doubles
- *   vu_load_bytes, vu_store_bytes   LANES integers of 8 bits; likewise _halves, of 16
+ *   vu_load_bytes, vu_store_bytes   the low 8 bits of each lane; likewise _halves, for 16
  *   vf_load_fp16, vf_store_fp16
  *   vb_zip_low, vb_zip_high         two halves of 16 bytes, interleaved
  *

@@ -78,10 +78,16 @@ INLINE uint64_t vu_total(vu counts) {
     return total;
 }
 
-/* Loads from a tile, and asks for the same place in the next. The address may be beyond the
- * tensor, which a prefetch allows and pointer arithmetic does not. */
-INLINE vf load_ahead(const float *from, ptrdiff_t ahead) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)ahead), 0, 2);
-    return vf_load(from);
+INLINE uint32_t vu_largest(vu values) {
+    for (int left = LANES; left > 1; left /= 2)
+        values = vu_pair_max(values, values);
+    return values[0];
+}
+
+/* The address to prefetch may be beyond the tensor, which pointer arithmetic would not allow. */
+INLINE vf tile_vector(const struct tile *tile, int64_t row, int64_t col) {
+    struct lookahead ahead = tile->ahead;
+    uintptr_t address = ahead.start + (uintptr_t)(row * ahead.stride + (col * ahead.pace >> 4));
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    return vf_load(tile->values + row * tile->stride + col);
 }
