@@ -1,0 +1,205 @@
+/* What the CPU promises beyond equalling the reference: no dependence on threads or on the
+ * program's float mode, no reads past a buffer, and sums that hold over a large tensor. */
+#include <fenv.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/device.h"
+#include "kernels/reference/reference.h"
+#include "tests/kernels/cast_rig.h"
+#include "tests/support/samples.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+enum { ROWS = 300, COLS = 530 };
+
+static const char *const schemes[] = {"e4m3/tensor", "e4m3/row", "e4m3/mx", "bf16",
+                                      "e2m1/nv+stochastic+hadamard"};
+
+static float *gaussians(size_t count, float mean, float deviation) {
+    float *values = malloc(count * sizeof *values);
+    assert_non_null(values);
+    uint64_t seed = count;
+    for (size_t i = 0; i < count; i++)
+        values[i] = mean + deviation * sample_gaussian(&seed);
+    return values;
+}
+
+/* All that a device makes of a tensor under a scheme. */
+struct outcome {
+    struct summary values, error;
+    float decoded[ROWS + 16][COLS];
+};
+
+static void find_outcome(struct device *device, const char *scheme, const float *values,
+                         struct outcome *outcome) {
+    struct matrix source = floats(values, ROWS, COLS);
+    struct copy copy = copy_make(scheme, F8S_COLUMNWISE, F8S_GEMM_READY, &source);
+    struct matrix decoded = floats(outcome->decoded[0], copy.depth, COLS);
+    memset(outcome, 0, sizeof *outcome);
+    outcome->values = measure(device, source);
+    outcome->error = cast_into(device, source, &copy, 0);
+    assert_ok(DEVICE_CALL(device, decode, &copy, &decoded));
+    free(copy.codes);
+}
+
+static void the_thread_count_changes_no_bit(void **state) {
+    static struct outcome alone, shared;
+    float *values = gaussians(ROWS * COLS, 0, 1);
+    int threads = omp_get_max_threads();
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        omp_set_num_threads(1);
+        find_outcome(*state, schemes[i], values, &alone);
+        omp_set_num_threads(3);
+        find_outcome(*state, schemes[i], values, &shared);
+        assert_memory_equal(&alone, &shared, sizeof alone);
+    }
+    omp_set_num_threads(threads);
+    free(values);
+}
+
+/* On every thread, as a program linked with -ffast-math has it, and rounding upward besides. */
+static void set_careless_mode(bool careless) {
+#pragma omp parallel
+    {
+        fesetround(careless ? FE_UPWARD : FE_TONEAREST);
+#ifdef __x86_64__
+        _mm_setcsr(careless ? _mm_getcsr() | 0x8040 : _mm_getcsr() & ~0x8040U);
+#endif
+    }
+}
+
+static void multiply(struct device *device, const struct copy *a, const struct copy *b,
+                     struct matrix result) {
+    assert_ok(DEVICE_CALL(device, gemm, &(struct gemm_job){a, b, .result = result}));
+}
+
+static void the_programs_float_mode_changes_no_bit(void **state) {
+    static struct outcome plain, careless;
+    static float products[2][ROWS][ROWS];
+    float *values = gaussians(ROWS * COLS, 0, 2e-38F);
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        find_outcome(*state, schemes[i], values, &plain);
+        set_careless_mode(true);
+        find_outcome(*state, schemes[i], values, &careless);
+        assert_int_equal(fegetround(), FE_UPWARD);
+        set_careless_mode(false);
+        assert_memory_equal(&plain, &careless, sizeof plain);
+    }
+    free(values);
+
+    values = gaussians(ROWS * 16, 0, 1e-20F);
+    struct matrix tiny = floats(values, ROWS, 16);
+    struct copy operand = copy_of_matrix(&tiny, F8S_ROWWISE);
+    for (int i = 0; i < 2; i++) {
+        set_careless_mode(i == 0);
+        multiply(*state, &operand, &operand, floats(products[i][0], ROWS, ROWS));
+    }
+    assert_true(products[0][0][0] > 0 && products[0][0][0] < FLT_MIN);
+    assert_memory_equal(products[0], products[1], sizeof products[0]);
+    free(values);
+}
+
+static void nothing_is_read_past_the_end(void **state) {
+    struct device *device = *state;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(pages != MAP_FAILED);
+    assert_int_equal(mprotect(pages + page, page, PROT_NONE), 0);
+    for (int64_t cols = 1; cols <= 40; cols++) {
+        for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+            f8s_dtype dtype = (f8s_dtype)(((size_t)cols + i) % 3);
+            struct matrix source = {pages + page - 3 * (size_t)cols * dtype_size(dtype), dtype, 3,
+                                    cols, cols};
+            struct copy copy = cast_rows(device, schemes[i], source, NULL);
+            assert_int_equal(measure(device, source).zero_count, 3 * cols);
+
+            float decoded[3 * 40] = {1};
+            struct matrix result = floats(decoded, 3, cols);
+            struct copy at_end = copy;
+            at_end.codes = pages + page - copy.codes_size;
+            assert_ok(DEVICE_CALL(device, decode, &at_end, &result));
+            assert_near(decoded[0], 0, 0);
+            free(copy.codes);
+        }
+    }
+    munmap(pages, 2 * page);
+}
+
+static void expect_moments(struct device *device, const float *values, int64_t side) {
+    long double sum = 0, squares = 0, fourths = 0, count = 0;
+    for (int64_t i = 0; i < side * side; i++) {
+        count += isfinite(values[i]) != 0;
+        sum += isfinite(values[i]) ? values[i] : 0;
+    }
+    for (int64_t i = 0; i < side * side; i++) {
+        long double deviation = isfinite(values[i]) ? values[i] - sum / count : 0;
+        squares += deviation * deviation;
+        fourths += deviation * deviation * deviation * deviation;
+    }
+    struct summary summary = measure(device, floats(values, side, side));
+    assert_int_equal(summary_finite_count(&summary), (uint64_t)count);
+    assert_near(summary.mean, (double)(sum / count), 1e-6);
+    assert_near(summary.m2, (double)squares, 1e-6);
+    assert_near(summary.m4, (double)fourths, 1e-6);
+}
+
+static void moments_hold_at_any_mean_and_magnitude(void **state) {
+    enum { SIDE = 500 };
+    const float cases[][2] = {
+        {1, 1}, {1e4F, 1e-2F}, {1e37F, 1e37F}, {1e-30F, 1e-30F}, {1e-42F, 1e-42F}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        float *values = gaussians(SIDE * SIDE, cases[i][0], cases[i][1]);
+        expect_moments(*state, values, SIDE);
+        values[0] = NAN;
+        values[SIDE * SIDE / 2] = -INFINITY;
+        expect_moments(*state, values, SIDE);
+        free(values);
+    }
+}
+
+/* Several patches and panels each way, which the harness's small matrices never have. */
+static void a_large_gemm_is_right_and_repeats(void **state) {
+    enum { LINES = 1100, DEPTH = 900 };
+    static float results[2][LINES][LINES];
+    float *values = gaussians(LINES * DEPTH, 0, 1);
+    struct matrix tall = floats(values, DEPTH, LINES);
+    struct copy a = cast_rows(*state, "e4m3/1x128", floats(values, LINES, DEPTH), NULL);
+    struct copy b = copy_make("e2m1/nv", F8S_COLUMNWISE, F8S_COMPACT, &tall);
+    cast_into(*state, tall, &b, 0);
+    for (int i = 0; i < 2; i++)
+        multiply(*state, &a, &b, floats(results[i][0], LINES, LINES));
+    assert_true(memcmp(results[0], results[1], sizeof results[0]) == 0);
+    for (int64_t i = 0; i < LINES; i++) {
+        double magnitude;
+        double expected = reference_dot(&a, i, &b, i * 7 % LINES, &magnitude);
+        assert_true(fabs(results[0][i][i * 7 % LINES] - expected) < 1e-6 * magnitude);
+    }
+    free(a.codes);
+    free(b.codes);
+    free(values);
+}
+
+static void an_unknown_variant_is_told_the_choices(void **state) {
+    struct device_request request = {.variant = "sse9"};
+    struct device *device = NULL;
+    assert_int_equal(cpu_device_open(&request, &device), F8S_ERROR_DEVICE);
+    assert_contains(request.error, "'sse9'");
+    assert_contains(request.error, ((struct device *)*state)->name + strlen("cpu:"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_thread_count_changes_no_bit),
+        cmocka_unit_test(the_programs_float_mode_changes_no_bit),
+        cmocka_unit_test(nothing_is_read_past_the_end),
+        cmocka_unit_test(moments_hold_at_any_mean_and_magnitude),
+        cmocka_unit_test(a_large_gemm_is_right_and_repeats),
+        cmocka_unit_test(an_unknown_variant_is_told_the_choices),
+    };
+    return run_on_each_variant(tests);
+}
