@@ -56,8 +56,9 @@ static char *find_plain_name(char *name) {
     char *word = name;
     while (!statistic_find(word)) {
         word = strchr(word, '_');
-        if (!word++)
+        if (!word)
             return NULL;
+        word++;
     }
     return word;
 }

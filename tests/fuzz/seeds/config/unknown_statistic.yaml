@@ -1,0 +1,1 @@
+s: {LogFp8TensorStats: {stats: [mxfp8_no_such_statistic]}}
