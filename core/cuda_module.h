@@ -5,5 +5,5 @@
 #include "kernels/backend.h"
 
 /* Fails with F8S_ERROR_DEVICE, and the reason in request->error, if there is no module, no driver
- * or no such GPU. */
+ * or no such GPU, and with F8S_ERROR_UNSUPPORTED if the GPU is too old. */
 f8s_status cuda_device_open(struct device_request *request, struct device **device);

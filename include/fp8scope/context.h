@@ -68,8 +68,8 @@ f8s_status f8s_set_step(f8s_context *context, int64_t step);
 /* The number of the step under way, or -1 for a NULL context. */
 int64_t f8s_get_step(const f8s_context *context);
 
-/* Sends later work to a cudaStream_t, in order after the work already queued. No effect on a CPU.
- */
+/* Sends later work to a cudaStream_t, in order after the work already queued. The stream must
+ * last until it is replaced or the context is closed. No effect on a CPU. */
 f8s_status f8s_set_stream(f8s_context *context, void *stream);
 
 /* A recipe of your own: a scheme, such as "e4m3/1x128", for each operand of each GEMM. */

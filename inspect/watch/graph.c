@@ -74,7 +74,8 @@ static f8s_status refuse(const struct rule *rule, const char *why) {
 static f8s_status admit_task(const struct task *task, int64_t step) {
     if (is_over(task->rule, step))
         return F8S_OK;
-    if (task->kind == TASK_DUMP || task->kind == TASK_TRIGGER || task->kind == TASK_INSPECT)
+    if (task->kind == TASK_DUMP || task->kind == TASK_TRIGGER || task->kind == TASK_INSPECT ||
+        task->kind == TASK_TRACE)
         return refuse(task->rule, "waits for the device");
     /* Nobody chose the built-in config's comparisons, so a graph just goes without them. */
     if (compares_gemm(task) && !is_steady(task->rule, step) &&

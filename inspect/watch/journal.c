@@ -24,6 +24,7 @@ static bool uses_ledger(const struct journal *journal, enum ledger_kind kind) {
 
 /* Adds what is only known at the end, and sends for the device's part. */
 static f8s_status journal_seal(struct watcher *watcher, struct journal *journal, bool complete) {
+    TRY(trace_collect(watcher));
     for (size_t i = 0; i < watcher->graph.tensors.count; i++) {
         struct watched_tensor *tensor = watcher->graph.tensors.items[i];
         if (tensor->agenda->gauges.items[0].due.parts)

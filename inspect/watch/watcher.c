@@ -206,6 +206,7 @@ static void watcher_free(struct watcher *watcher) {
     ledger_release(&watcher->graph.masks);
     free(watcher->graph.host_masks.items);
     free(watcher->graph.tensors.items);
+    free(watcher->device_trace.layers.items);
     free(watcher->row.items);
     named_statistics_release(watcher->statistics);
     if (watcher->config)

@@ -88,6 +88,12 @@ struct graph_state {
     int first_stale_mask; /* or INT_MAX */
 };
 
+/* What spans launch on a GPU. */
+struct device_trace {
+    enum { DEVICE_TRACE_IDLE, DEVICE_TRACE_RECORDING, DEVICE_TRACE_REFUSED } state;
+    ARRAY(const char *) layers; /* of each span since the recording began */
+};
+
 struct watcher {
     struct inspector inspector;
     f8s_context *context;
@@ -115,6 +121,7 @@ struct watcher {
     int64_t capture_count, captured_bytes;
     bool dumps_have_failed;
     int64_t span_count;
+    struct device_trace device_trace;
 
     struct watcher *next_at_exit;
 };
@@ -189,6 +196,8 @@ bool graph_holds_gemm_gauge(const struct watched_tensor *result, const struct ga
 struct store_span span_begin(struct watched_layer *layer, const char *kind, const char *name);
 /* Passes `status` on. */
 f8s_status span_end(struct watched_layer *layer, const struct store_span *span, f8s_status status);
+/* Waits for what this step's spans launched on a GPU, and adds it to the open journal. */
+f8s_status trace_collect(struct watcher *watcher);
 
 /* reload.c */
 void config_reload_if_edited(struct watcher *watcher);

@@ -22,3 +22,8 @@ target_link_libraries(fp8scope_cuda PRIVATE
     fp8scope_cuda_host fp8scope_cuda_kernels CUDA::cudart_static CUDA::cublasLt)
 target_link_options(fp8scope_cuda PRIVATE LINKER:--version-script=${exports})
 set_target_properties(fp8scope_cuda PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${exports})
+
+# The driver does not run under the host's sanitizers, so such a build has only the emulation.
+if(FP8SCOPE_SANITIZE)
+    set_target_properties(fp8scope_cuda fp8scope_cuda_kernels PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

@@ -204,10 +204,7 @@ static f8s_status multiply_and_finish(struct gpu *gpu, enum gemm_mode mode,
 
 static f8s_status prepare(struct gpu *gpu, enum gemm_mode mode, const struct gemm_job *job,
                           struct side *side) {
-    if (scheme_is_dense(&side->copy->scheme)) {
-        struct matrix matrix = copy_as_matrix(side->copy);
-        GPU_TRY(gpu_check_matrix(gpu, "an operand", &matrix));
-    }
+    GPU_TRY(gpu_check_memory(gpu, "an operand", side->copy->codes));
     if (mode == GEMM_DENSE || mode == GEMM_DECODED)
         return prepare_values(gpu, multiplied_type(gpu, mode, job), side);
     return prepare_codes(gpu, mode, side);

@@ -53,16 +53,20 @@ f8s_status gpu_leave(struct gpu *gpu, f8s_status status) {
     return status;
 }
 
-f8s_status gpu_check_matrix(struct gpu *gpu, const char *what, const struct matrix *matrix) {
-    if (!matrix || matrix_is_empty(matrix) || gpu->reads_host_memory)
+f8s_status gpu_check_memory(struct gpu *gpu, const char *what, const void *memory) {
+    if (!memory || gpu->reads_host_memory)
         return F8S_OK;
     struct cudaPointerAttributes attributes;
-    GPU_TRY(gpu_check(gpu, "look up a tensor's memory",
-                      cudaPointerGetAttributes(&attributes, matrix->data)));
+    GPU_TRY(
+        gpu_check(gpu, "look up a tensor's memory", cudaPointerGetAttributes(&attributes, memory)));
     if (attributes.type == cudaMemoryTypeUnregistered)
         return gpu_fail(gpu, F8S_ERROR_ARGUMENT,
                         "%s is in host memory; allocate it with cudaMalloc", what);
     return F8S_OK;
+}
+
+f8s_status gpu_check_matrix(struct gpu *gpu, const char *what, const struct matrix *matrix) {
+    return !matrix || matrix_is_empty(matrix) ? F8S_OK : gpu_check_memory(gpu, what, matrix->data);
 }
 
 static f8s_status order_after(struct gpu *gpu, cudaStream_t old, cudaStream_t stream) {

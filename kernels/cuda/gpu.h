@@ -72,7 +72,8 @@ f8s_status gpu_leave(struct gpu *gpu, f8s_status status);
 #define ON_GPU(gpu, work) (gpu_enter(gpu) ? gpu_leave(gpu, work) : F8S_ERROR_DEVICE)
 
 /* Refuses a caller's pointer that a kernel could not follow, which would end the whole process's
- * use of the GPU. `what` names the tensor. */
+ * use of the GPU. NULL passes. `what` names it. */
+f8s_status gpu_check_memory(struct gpu *gpu, const char *what, const void *memory);
 f8s_status gpu_check_matrix(struct gpu *gpu, const char *what, const struct matrix *matrix);
 
 f8s_status gpu_set_stream(struct gpu *gpu, cudaStream_t stream);

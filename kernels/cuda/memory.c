@@ -100,6 +100,7 @@ f8s_status gpu_move(struct gpu *gpu, void *to, const void *from, size_t size) {
 }
 
 f8s_status gpu_write(struct gpu *gpu, void *to, const void *host, size_t size) {
+    GPU_TRY(gpu_check_memory(gpu, "a buffer", size > 0 ? to : NULL));
     if (gpu->capturing || size <= LARGEST_LAUNCHED_WRITE)
         return gpu_check(gpu, "write to memory", launch_write(&gpu->launcher, to, host, size));
     GPU_TRY(gpu_move(gpu, to, host, size));

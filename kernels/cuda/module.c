@@ -32,7 +32,7 @@ static f8s_status count_gpus(struct gpu *gpu, int *count) {
 static f8s_status choose_gpu(struct gpu *gpu, const char *variant) {
     size_t digits = strspn(variant, "0123456789");
     if (variant[digits] != '\0' || digits > 9)
-        return gpu_fail(gpu, F8S_ERROR_ARGUMENT, "a GPU is chosen by its number, as in cuda:0");
+        return gpu_fail(gpu, F8S_ERROR_DEVICE, "a GPU is chosen by its number, as in cuda:0");
     int count = 0;
     GPU_TRY(count_gpus(gpu, &count));
     if (digits == 0)
@@ -53,7 +53,7 @@ static f8s_status identify(struct gpu *gpu) {
     snprintf(gpu->base.name, sizeof gpu->base.name, "cuda:%d (%.80s, sm_%d)", gpu->ordinal,
              properties.name, gpu->capability);
     if (gpu->capability < OLDEST_CAPABILITY)
-        return gpu_fail(gpu, F8S_ERROR_DEVICE, "%s is too old: sm_%d or later is needed",
+        return gpu_fail(gpu, F8S_ERROR_UNSUPPORTED, "%s is too old: sm_%d or later is needed",
                         gpu->base.name, OLDEST_CAPABILITY);
     return F8S_OK;
 }

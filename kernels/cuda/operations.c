@@ -79,9 +79,19 @@ static f8s_status amax(struct device *device, const struct matrix *source, bool 
                   launch_amax(&gpu->launcher, source, hadamard, result));
 }
 
+static f8s_status checked_cast(struct gpu *gpu, const struct cast_job *job) {
+    GPU_TRY(gpu_check_matrix(gpu, "a tensor", &job->source));
+    for (int i = 0; i < ORIENTATION_COUNT; i++) {
+        const struct copy *copy = job->targets[i].copy;
+        if (copy && copy->codes_size > 0) /* which may lie in the caller's `saved` */
+            GPU_TRY(gpu_check_memory(gpu, "a buffer", copy->codes));
+    }
+    return gpu_check(gpu, "cast", launch_cast(&gpu->launcher, job));
+}
+
 static f8s_status cast(struct device *device, const struct cast_job *job) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "cast", &job->source, launch_cast(&gpu->launcher, job));
+    return ON_GPU(gpu, checked_cast(gpu, job));
 }
 
 static f8s_status decode(struct device *device, const struct copy *copy,

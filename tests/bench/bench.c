@@ -106,19 +106,22 @@ void bench_report(struct bench *bench, const struct figure *figure, double work,
         report(bench, figure, work, base, work / base, unit);
 }
 
-static double time_work(struct work work, long repeats) {
+static double time_work(bench_finish finish, struct work work, long repeats) {
     double start = bench_now();
     for (long i = 0; i < repeats; i++)
         work.run(work.state);
+    if (finish)
+        finish(work.state);
     return (bench_now() - start) / (double)repeats;
 }
 
 /* Warms the work up, and gives the repeats that make a sample of it long enough. */
-static long calibrate(struct work work) {
-    if (time_work(work, 1) > 100 * shortest_sample)
+static long calibrate(bench_finish finish, struct work work) {
+    double shortest = finish ? 10 * shortest_sample : shortest_sample; /* hides the wait */
+    if (time_work(finish, work, 1) > 100 * shortest_sample)
         return 1;
     long repeats = 1;
-    while (time_work(work, repeats) * (double)repeats < shortest_sample)
+    while (time_work(finish, work, repeats) * (double)repeats < shortest)
         repeats *= 2;
     return repeats;
 }
@@ -132,11 +135,11 @@ static double median(double *values, int count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-void bench_time(struct bench *bench, const struct figure *figure) {
+double bench_time_queued(struct bench *bench, const struct figure *figure, bench_finish finish) {
     if (!bench_wants(bench, figure->name))
-        return;
-    long work_repeats = calibrate(figure->work);
-    long base_repeats = calibrate(figure->base);
+        return 0;
+    long work_repeats = calibrate(finish, figure->work);
+    long base_repeats = calibrate(finish, figure->base);
     double work[MOST_SAMPLES];
     double base[MOST_SAMPLES];
     double ratios[MOST_SAMPLES];
@@ -144,9 +147,14 @@ void bench_time(struct bench *bench, const struct figure *figure) {
     int fewest = figure->samples ? figure->samples : FEWEST_SAMPLES;
     int count = 0;
     for (; count < MOST_SAMPLES && (count < fewest || bench_now() < end); count++) {
-        base[count] = time_work(figure->base, base_repeats);
-        work[count] = time_work(figure->work, work_repeats);
+        base[count] = time_work(finish, figure->base, base_repeats);
+        work[count] = time_work(finish, figure->work, work_repeats);
         ratios[count] = work[count] / base[count];
     }
     report(bench, figure, median(work, count), median(base, count), median(ratios, count), "s");
+    return median(work, count);
+}
+
+void bench_time(struct bench *bench, const struct figure *figure) {
+    bench_time_queued(bench, figure, NULL);
 }

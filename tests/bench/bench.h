@@ -32,6 +32,11 @@ bool bench_wants(const struct bench *bench, const char *name);
  * a sample. The ratio is the median over pairs of neighbouring samples. */
 void bench_time(struct bench *bench, const struct figure *figure);
 
+/* The same for work that is only queued: `finish` waits for it, once in each sample. Returns the
+ * work's median, or 0 if the figure is not wanted. */
+typedef void (*bench_finish)(void *state);
+double bench_time_queued(struct bench *bench, const struct figure *figure, bench_finish finish);
+
 /* Reports a wanted figure that you have measured, in a `unit` such as "s" or "B". */
 void bench_report(struct bench *bench, const struct figure *figure, double work, double base,
                   const char *unit);
@@ -45,6 +50,7 @@ void *bench_allocate(size_t size); /* aligned, touched and zeroed; for free() */
 float *bench_gaussian(size_t count);
 
 void bench_casts(struct bench *bench);
+void bench_gpu(struct bench *bench);
 void bench_watching(struct bench *bench);
 void bench_store(struct bench *bench);
 void bench_linear(struct bench *bench);

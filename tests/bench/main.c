@@ -17,6 +17,7 @@ static const struct topic {
     {"watching", bench_watching},
     {"store", bench_store},
     {"linear", bench_linear},
+    {"gpu", bench_gpu},
 };
 
 static const char usage[] =

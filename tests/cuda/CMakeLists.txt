@@ -4,7 +4,9 @@
 if(NOT FP8SCOPE_HAS_CUDA)
     return()
 endif()
-set(portable_tests features graphs kernels linear)
+if(NOT FP8SCOPE_SANITIZE)
+    set(portable_tests features graphs kernels linear)
+endif()
 
 add_subdirectory(shim)
 add_subdirectory(standins)
@@ -22,12 +24,12 @@ add_library(fp8scope_emulated_rig STATIC gpu_rig.c)
 target_compile_definitions(fp8scope_emulated_rig PRIVATE EMULATED)
 target_link_libraries(fp8scope_emulated_rig PUBLIC fp8scope_test_support fp8scope_cuda_emulated)
 
-add_library(fp8scope_hardware_rig STATIC gpu_rig.c)
+add_library(fp8scope_hardware_rig STATIC EXCLUDE_FROM_ALL gpu_rig.c)
 target_link_libraries(fp8scope_hardware_rig PUBLIC fp8scope_test_support CUDA::cudart_static)
 add_dependencies(fp8scope_hardware_rig fp8scope_cuda)
 
 file(GLOB sources CONFIGURE_DEPENDS test_*.c)
-list(FILTER sources EXCLUDE REGEX "test_activity_log.c$")
+list(FILTER sources EXCLUDE REGEX "test_(activity_log|descriptors).c$")
 foreach(source ${sources})
     string(REGEX REPLACE ".*/test_([^/]+)\\.c$" "\\1" name ${source})
     fp8scope_test(${source})
@@ -38,8 +40,23 @@ foreach(source ${sources})
     endif()
 endforeach()
 
-# CUPTI's own iterator works without a GPU.
+add_executable(any_device_emulated ${PROJECT_SOURCE_DIR}/examples/any_device.c)
+target_compile_definitions(any_device_emulated PRIVATE WITH_CUDA)
+target_link_libraries(any_device_emulated PRIVATE fp8scope_test_support fp8scope_cuda_emulated)
+add_library(fp8scope_stale_module MODULE stale_module.c)
+target_include_directories(fp8scope_stale_module PRIVATE
+    ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(any_device_emulated fp8scope_stale_module PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/standins)
+add_dependencies(cuda_programs
+    any_device_emulated fp8scope_stale_module fp8scope_command fp8scope_bench)
+
+# CUPTI's own iterator and cuBLASLt's own descriptors work without a GPU.
 fp8scope_test(test_activity_log.c ${PROJECT_SOURCE_DIR}/kernels/cuda/activity_log.c)
 target_include_directories(cuda_activity_log SYSTEM PRIVATE
     ${CUDAToolkit_INCLUDE_DIRS} ${FP8SCOPE_CUPTI_INCLUDE})
 target_link_libraries(cuda_activity_log PRIVATE ${FP8SCOPE_CUPTI} stdc++)
+fp8scope_test(test_descriptors.c)
+target_link_libraries(cuda_descriptors PRIVATE
+    fp8scope_cuda_host fp8scope_cuda_shim CUDA::cublasLt fp8scope_standins)

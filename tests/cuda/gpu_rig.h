@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
 
+#include "kernels/portable.h"
 #include "tests/support/check.h"
 #include "tests/support/rig.h"
 

@@ -100,6 +100,73 @@ static void odd_and_empty_shapes_give_the_cpus_results(void **state) {
                     match_cpu(recipe, shapes[shape]);
 }
 
+/* The input's bytes, read as BF16 with gaps between the rows. */
+static f8s_tensor strided_bf16(f8s_tensor tensor) {
+    tensor.dtype = F8S_BF16;
+    tensor.row_stride = 2 * tensor.cols - 1;
+    return tensor;
+}
+
+/* Two experts share the rig's weight, and the first has no rows. */
+static void run_experts(const struct rig *rig) {
+    f8s_linear_options shape = {sizeof shape, 0, rig->weight.cols, rig->weight.rows};
+    const int64_t rows[] = {0, rig->input.rows};
+    f8s_tensor input = strided_bf16(rig->input), weights[] = {rig->weight, rig->weight};
+    f8s_forward_args forward = {.size = sizeof forward,
+                                .input = &input,
+                                .weight = weights,
+                                .output = &rig->output,
+                                .saved = rig->saved,
+                                .saved_size = rig->saved_size};
+    f8s_backward_args backward = {.size = sizeof backward,
+                                  .grad_output = &rig->grad_output,
+                                  .grad_input = &rig->grad_input,
+                                  .saved = rig->saved,
+                                  .saved_size = rig->saved_size};
+    f8s_grouped *experts;
+    assert_ok(f8s_grouped_create(rig->context, "experts", &shape, 2, &experts));
+    assert_ok(f8s_grouped_forward(experts, &forward, rows));
+    forward.flags = F8S_RECOMPUTE | F8S_WEIGHT_UNCHANGED;
+    assert_ok(f8s_grouped_forward(experts, &forward, rows));
+    assert_ok(f8s_grouped_backward(experts, &backward, rows));
+}
+
+/* The weight's codes go out, come back, change their layout and are decoded into grad_weight. */
+static void round_trip_codes(const struct rig *rig) {
+    f8s_quantized *cast = quantize_as(rig->context, &rig->weight, NULL, "e2m1/nv", F8S_COMPACT);
+    f8s_copy codes = copy_in(cast, F8S_COLUMNWISE);
+    f8s_quantized *loaded;
+    assert_ok(f8s_quantized_create(rig->context, &loaded));
+    assert_ok(f8s_quantized_set(loaded, &codes, NULL));
+    assert_ok(f8s_quantized_set_layout(loaded, F8S_GEMM_READY));
+    assert_ok(f8s_dequantize(loaded, F8S_COLUMNWISE, &rig->grad_weight));
+}
+
+static void the_rest_of_the_api_gives_the_cpus_results(void **state) {
+    (void)state;
+    f8s_context *context = open_gpu((f8s_options){.recipe = "delayed"});
+    struct gpu_rig gpu = gpu_rig_create(context, NULL, "layer", 10, 36, 20);
+    struct rig cpu = rig_create(open_context("delayed"), "layer", 10, 36, 20);
+    for (int64_t i = 0; i < 2 * cpu.input.rows * cpu.input.cols; i++) {
+        dense_store(cpu.input.data, F8S_BF16, i, (float)(i % 37) / 7);
+        dense_store(gpu.host.input.data, F8S_BF16, i, (float)(i % 37) / 7);
+    }
+    gpu_rig_upload(&gpu);
+    cpu.saved = malloc(cpu.saved_size = gpu.device.saved_size);
+    run_experts(&cpu);
+    run_experts(&gpu.device);
+    round_trip_codes(&cpu);
+    round_trip_codes(&gpu.device);
+    gpu_rig_download(&gpu);
+    assert_true(tensor_distance(&gpu.host.output, &cpu.output) < gemm_tolerance(0));
+    assert_true(tensor_distance(&gpu.host.grad_input, &cpu.grad_input) < gemm_tolerance(0));
+    assert_same_bits(&gpu.host.grad_weight, &cpu.grad_weight);
+    assert_ok(f8s_close(context));
+    assert_ok(f8s_close(cpu.context));
+    gpu_rig_free(&gpu);
+    rig_free(&cpu);
+}
+
 static void work_moves_to_a_new_stream_in_order(void **state) {
     (void)state;
     cudaStream_t first, second;
@@ -111,7 +178,7 @@ static void work_moves_to_a_new_stream_in_order(void **state) {
     assert_ok(f8s_set_stream(context, second));
     rig.stream = second;
     gpu_rig_download(&rig);
-    assert_true(tensor_distance(&rig.host.grad_weight, &rig.host.grad_weight) == 0); /* no NaN */
+    assert_false(isnan(tensor_at(&rig.host.grad_weight, 0, 0))); /* as it was at first */
     assert_ok(f8s_close(context));
     gpu_rig_free(&rig);
     assert_cuda(cudaStreamDestroy(first));
@@ -124,6 +191,7 @@ int main(void) {
         cmocka_unit_test(every_recipe_gives_the_peers_results_on_every_gpu),
         cmocka_unit_test(and_without_tensor_cores),
         cmocka_unit_test(odd_and_empty_shapes_give_the_cpus_results),
+        cmocka_unit_test(the_rest_of_the_api_gives_the_cpus_results),
         cmocka_unit_test(work_moves_to_a_new_stream_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

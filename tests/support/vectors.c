@@ -1,13 +1,22 @@
 #include "tests/support/vectors.h"
 
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/safetensors.h"
 #include "tests/support/check.h"
 
 enum { MAX_FILES = 8 };
 
+/* A test that was built on another machine finds the files in the folder that TEST_DATA names. */
 static struct safetensors *open_once(const char *path) {
+    char moved[PATH_MAX];
+    const char *folder = getenv("TEST_DATA");
+    if (folder) {
+        snprintf(moved, sizeof moved, "%s%s", folder, strrchr(path, '/'));
+        path = moved;
+    }
     static struct safetensors *files[MAX_FILES];
     int i = 0;
     while (i < MAX_FILES && files[i] && strcmp(safetensors_path(files[i]), path) != 0)

@@ -22,3 +22,7 @@ COMMAND(features)
 COMMAND(scan)
 COMMAND(quantize)
 COMMAND(replay)
+
+HEADING("This machine")
+COMMAND(info)
+COMMAND(selftest)
