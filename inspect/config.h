@@ -95,3 +95,8 @@ struct plan_sources {
  * `sources` may be NULL. */
 f8s_status rules_edit_plan(const struct rule_list *rules, const char *layer, int64_t step,
                            struct plan *plan, struct plan_sources *sources);
+
+/* Makes the plan of the next step at which each rule is due, so that one which does not suit the
+ * recipe fails at the start of a run, and not hours into it. */
+f8s_status rules_rehearse(const struct rule_list *rules, const char *layer, int64_t step,
+                          const struct recipe *recipe);

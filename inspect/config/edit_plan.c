@@ -220,3 +220,21 @@ f8s_status rules_edit_plan(const struct rule_list *rules, const char *layer, int
     *plan = edited;
     return F8S_OK;
 }
+
+f8s_status rules_rehearse(const struct rule_list *rules, const char *layer, int64_t step,
+                          const struct recipe *recipe) {
+    int64_t rehearsed = -1;
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule *rule = rules->items[i];
+        int64_t due = rule->feature->plan ? step : INT64_MAX;
+        while (due != INT64_MAX && !rule_is_due(rule, due))
+            due = rule_next_change(rule, due);
+        if (due == INT64_MAX || due == rehearsed)
+            continue;
+        struct plan plan;
+        plan_init(&plan, recipe);
+        TRY(rules_edit_plan(rules, layer, due, &plan, NULL));
+        rehearsed = due;
+    }
+    return F8S_OK;
+}

@@ -33,9 +33,8 @@ static f8s_status prepare_agenda(struct watched_layer *layer, const struct confi
     if (!layer->layer)
         return F8S_OK;
     TRY(agenda_make(layer->watcher, config, layer->name, agenda));
-    struct plan plan;
-    plan_init(&plan, layer->layer->recipe);
-    return rules_edit_plan(&agenda->rules, layer->name, layer->watcher->context->step, &plan, NULL);
+    return rules_rehearse(&agenda->rules, layer->name, layer->watcher->context->step,
+                          layer->layer->recipe);
 }
 
 static void swap_agenda(struct watched_layer *layer, struct agenda *other) {

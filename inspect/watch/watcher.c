@@ -37,6 +37,8 @@ static f8s_status watched_layer_start(struct watched_layer *watched, const char 
     if (!watched->name)
         return FAIL_MEMORY();
     TRY(agenda_make(watcher, watcher->config, name, &watched->agenda));
+    TRY(rules_rehearse(&watched->agenda.rules, name, watcher->context->step,
+                       watched->layer->recipe));
     watched_layer_schedule(watched);
     TRY(graph_upload_masks(watcher));
     TRY(store_add_layer(watcher->store, name));

@@ -77,8 +77,9 @@ static f8s_status plan_layer(struct check *check, const char *layer) {
     struct plan plan;
     struct plan_sources sources;
     plan_init(&plan, &check->recipe);
-    f8s_status status =
-        rules_edit_plan(&rules, layer, flag_integer(check->call, "step"), &plan, &sources);
+    f8s_status status = rules_rehearse(&rules, layer, 0, &check->recipe);
+    if (status == F8S_OK)
+        status = rules_edit_plan(&rules, layer, flag_integer(check->call, "step"), &plan, &sources);
     if (status == F8S_OK) {
         plan_settle(&plan);
         write_plan(check, layer, &plan, &sources);
