@@ -29,6 +29,9 @@ target_link_options(fp8scope PRIVATE LINKER:--version-script=${exports})
 set_target_properties(fp8scope PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
+if(FP8SCOPE_MPI AND MPI_C_FOUND)
+    add_subdirectory(kernels/mpi)
+endif()
 add_subdirectory(viewer)
 include(cmake/Install.cmake)
 if(FP8SCOPE_EXAMPLES)

@@ -1,4 +1,4 @@
-# The libraries that every build needs.
+# The libraries that every build needs, and the optional cmocka and MPI.
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
@@ -8,5 +8,8 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(FP8SCOPE_MPI)
+    find_package(MPI COMPONENTS C)
+endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Blas.cmake)

@@ -78,6 +78,8 @@ f8s_status f8s_close(f8s_context *context) {
     while (context->quantized)
         f8s_quantized_destroy(context->quantized);
 
+    groups_close(context);
+
     struct device *device = context->device;
     if (device) {
         scratch_release(&context->scratch);

@@ -28,8 +28,10 @@ struct f8s_context {
     struct f8s_quantized *quantized; /* a list of those that are alive */
 
     ARRAY(struct delayed_entry) delayed; /* of every history, as delayed_table holds them */
-    struct buffer delayed_table;
+    struct buffer delayed_table; /* each group's entries in turn, and then this rank's own */
     bool delayed_table_is_stale;
+
+    ARRAY(struct group *) groups;
 
     f8s_log_callback log;
     void *log_user;

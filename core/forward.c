@@ -13,12 +13,15 @@ static unsigned wanted_copies(const struct forward *forward) {
 static f8s_status import_operands(const f8s_linear *linear, const f8s_forward_args *args,
                                   unsigned allowed, struct forward *forward) {
     const f8s_context *context = linear->layer.context;
+    const struct sharding *sharding = &linear->layer.sharding;
     TRY(argument_import(context, args->input, "input", ANY_EXTENT, linear->in_features, allowed,
                         &forward->input));
-    TRY(argument_import(context, args->weight, "weight", linear->out_features, linear->in_features,
-                        allowed, &forward->weight));
+    TRY(argument_import(context, args->weight, "weight",
+                        linear->out_features / sharding_factor(sharding, F8S_WEIGHT),
+                        linear->in_features, allowed, &forward->weight));
     const struct plan *plan = &linear->layer.plan;
-    forward->saved.rows = forward->input.matrix.rows;
+    forward->saved.rows = forward->input.matrix.rows * sharding_factor(sharding, F8S_INPUT);
+    TRY(shape_check("the gathered input", forward->saved.rows, linear->in_features));
     forward->saved.form = (struct saved_form){
         .plan = *plan,
         .dtypes = {(uint8_t)forward->input.matrix.dtype, (uint8_t)forward->weight.matrix.dtype},
@@ -64,7 +67,9 @@ f8s_status forward_check(f8s_linear *linear, const f8s_forward_args *args,
     TRY(import_operands(linear, args, 0, forward));
     TRY(argument_import(context, args->bias, "bias", 1, linear->out_features,
                         ARGUMENT_OPTIONAL | ARGUMENT_DENSE, &forward->bias));
-    TRY(argument_import(context, args->output, "output", forward->saved.rows, linear->out_features,
+    int64_t output_rows;
+    TRY(sharding_share(&linear->layer.sharding, F8S_OUTPUT, forward->saved.rows, &output_rows));
+    TRY(argument_import(context, args->output, "output", output_rows, linear->out_features,
                         ARGUMENT_RESULT, &forward->output));
     forward->weight_is_unchanged = args->flags & F8S_WEIGHT_UNCHANGED;
     forward->bytes = args->saved;
@@ -94,14 +99,23 @@ static f8s_status save(struct device *device, const struct saved *saved, f8s_rol
     return copy_transfer(device, &original, &saved->originals[role]);
 }
 
+static f8s_status cast_operand(f8s_linear *linear, const struct forward *forward, f8s_role role,
+                               struct pass_operand *operand) {
+    const struct argument *argument = role == F8S_INPUT ? &forward->input : &forward->weight;
+    /* To keep a gathered weight would undo its sharding. */
+    if (role == F8S_WEIGHT && !sharding_gathers(&linear->layer.sharding, role))
+        return weight_cache_cast(&linear->weight_cache, &forward->pass, argument,
+                                 wanted_copies(forward), forward->weight_is_unchanged, operand);
+    return pass_cast(&forward->pass, role, argument, wanted_copies(forward),
+                     forward->bytes ? forward->saved.copies[role].codes : NULL, operand);
+}
+
 static f8s_status compute(f8s_linear *linear, const struct forward *forward) {
     const struct pass *pass = &forward->pass;
     struct device *device = linear->layer.context->device;
     struct pass_operand input, weight;
-    TRY(pass_cast(pass, F8S_INPUT, &forward->input, wanted_copies(forward),
-                  forward->bytes ? forward->saved.copies[F8S_INPUT].codes : NULL, &input));
-    TRY(weight_cache_cast(&linear->weight_cache, pass, &forward->weight, wanted_copies(forward),
-                          forward->weight_is_unchanged, &weight));
+    TRY(cast_operand(linear, forward, F8S_INPUT, &input));
+    TRY(cast_operand(linear, forward, F8S_WEIGHT, &weight));
     if (forward->bytes) {
         TRY(save(device, &forward->saved, F8S_INPUT, &input));
         TRY(save(device, &forward->saved, F8S_WEIGHT, &weight));

@@ -47,6 +47,12 @@ f8s_status f8s_grouped_create(f8s_context *context, const char *name,
         return FAIL(F8S_ERROR_ARGUMENT,
                     "layer '%s': `groups` is %" PRId64 ", but must be from 1 to %d", name, groups,
                     MOST_GROUPS);
+    f8s_linear_options checked;
+    TRY(struct_import(&checked, sizeof checked, options, "f8s_linear_options"));
+    if (checked.flags != 0)
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "layer '%s': a grouped layer takes no flags; its `ranks` only share amaxes",
+                    name);
     f8s_grouped *made = calloc(1, sizeof *made + (size_t)groups * sizeof(struct member));
     f8s_status status = made ? F8S_OK : FAIL_MEMORY();
     while (status == F8S_OK && made->count < groups)

@@ -108,40 +108,6 @@ f8s_status history_import(f8s_context *context, struct history *history,
     return status;
 }
 
-static f8s_status refresh_table(f8s_context *context) {
-    context->delayed.count = 0;
-    for (size_t i = 0; i < context->layers.count; i++) {
-        for (int role = 0; role < ROLE_COUNT; role++) {
-            struct delayed_entry entry = context->layers.items[i]->casters[role].history.entry;
-            if (entry.state)
-                TRY(ARRAY_PUSH(&context->delayed, entry));
-        }
-    }
-    size_t size = context->delayed.count * sizeof(struct delayed_entry);
-    if (size > 0) {
-        TRY(buffer_reserve(context->device, &context->delayed_table, size));
-        TRY(DEVICE_CALL(context->device, write, context->delayed_table.memory,
-                        context->delayed.items, size));
-    }
-    context->delayed_table_is_stale = false;
-    return F8S_OK;
-}
-
-f8s_status histories_update(f8s_context *context) {
-    if (context->delayed_table_is_stale)
-        TRY(refresh_table(context));
-    if (context->delayed.count == 0)
-        return F8S_OK;
-    TRY(DEVICE_CALL(context->device, update_delayed, context->delayed_table.memory,
-                    (int64_t)context->delayed.count, NULL, context->updates));
-    for (size_t i = 0; i < context->layers.count; i++) {
-        struct layer *layer = context->layers.items[i];
-        layer->forwards_at_update[context->updates % DELAYED_EARLIER_COUNT] = layer->forwards;
-    }
-    context->updates++;
-    return F8S_OK;
-}
-
 f8s_status history_find_earlier(const struct layer *layer, uint32_t forward, int *earlier) {
     int64_t updates = layer->context->updates;
     *earlier = DELAYED_LIVE;

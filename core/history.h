@@ -10,6 +10,8 @@ struct layer;
 struct history {
     struct delayed_entry entry;
     bool seed; /* the tensor came to delayed scaling in mid-run, so its first amax seeds it */
+    bool was_seeded_by_ranks;
+    bool is_shared; /* its amax is reduced over the layer's ranks */
 };
 
 /* Gives the tensor the state that `scheme` needs, keeping its newest amaxes; NULL drops it. */
@@ -31,7 +33,8 @@ f8s_status history_export(struct f8s_context *context, const struct history *his
 f8s_status history_import(struct f8s_context *context, struct history *history,
                           const struct history_values *values);
 
-/* Updates every history of the context, in one operation of the device. */
+/* Updates every history of the context, in one operation of the device; and for each group of
+ * ranks, in one more and one collective. */
 f8s_status histories_update(struct f8s_context *context);
 
 /* Where a layer's histories keep the basis that its forward number `forward` of this step saw, as

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/history.h"
-#include "core/quantizer.h"
+#include "core/sharding.h"
 
 enum layer_kind { LAYER_LINEAR, LAYER_QUANTIZER, LAYER_OBSERVED };
 
@@ -19,11 +19,15 @@ struct caster {
 /* The `quantize` of a caster. */
 f8s_status caster_quantize(struct quantizer *self, struct cast_request *request);
 
+/* Gives the tensor the delayed state that `scheme` needs, or with NULL none. */
+f8s_status caster_fit_history(struct caster *caster, const struct scheme *scheme);
+
 struct layer {
     char *name; /* NULL for a quantizer that configs and checkpoints do not see */
     f8s_context *context;
     enum layer_kind kind;
     uint64_t identity; /* a hash of the name, for random streams and saved bytes */
+    struct sharding sharding;
 
     const struct recipe *recipe;                  /* the context's, or a lone quantizer's own */
     struct plan plan;                             /* for the step under way */

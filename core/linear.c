@@ -12,12 +12,18 @@ f8s_status linear_init(f8s_linear *linear, f8s_context *context, const char *nam
                        const f8s_linear_options *given, void (*destroy)(struct layer *layer)) {
     f8s_linear_options options;
     TRY(struct_import(&options, sizeof options, given, "f8s_linear_options"));
-    TRY(flags_check(options.flags, 0, "f8s_linear_options"));
-    if (shape_check("the weight", options.out_features, options.in_features) != F8S_OK)
-        return FAIL(F8S_ERROR_ARGUMENT, "layer '%s': %s", name, f8s_last_error());
+    struct sharding sharding;
+    f8s_status status = shape_check("the weight", options.out_features, options.in_features);
+    if (status == F8S_OK)
+        status = sharding_make(context, &options, &sharding);
+    if (status == F8S_OK)
+        status = sharding_divide_weight(&sharding, &options.out_features, &options.in_features);
+    if (status != F8S_OK)
+        return FAIL(status, "layer '%s': %s", name, f8s_last_error());
     *linear = (f8s_linear){
         .layer = {.context = context,
                   .kind = LAYER_LINEAR,
+                  .sharding = sharding,
                   .recipe = &context->recipe,
                   .destroy = destroy},
         .in_features = options.in_features,

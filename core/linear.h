@@ -8,7 +8,7 @@
 
 struct f8s_linear {
     struct layer layer;
-    int64_t in_features, out_features;
+    int64_t in_features, out_features; /* of this rank's GEMMs */
     struct weight_cache weight_cache;
     struct saved_memory saved_memory;
 };

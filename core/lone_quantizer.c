@@ -36,7 +36,8 @@ static f8s_status read_options(const f8s_quantizer_options *given, f8s_quantizer
     for (int role = 0; role < OPERAND_ROLE_COUNT; role++)
         memcpy(quantizer->recipe.schemes[role], schemes, sizeof schemes);
     snprintf(quantizer->recipe.name, sizeof quantizer->recipe.name, "quantizer");
-    return F8S_OK;
+    return sharding_make(quantizer->layer.context, &(f8s_linear_options){.ranks = options.ranks},
+                         &quantizer->layer.sharding);
 }
 
 static void destroy_layer(struct layer *layer) {
@@ -92,11 +93,12 @@ static f8s_status pass_through(const f8s_quantizer *quantizer, const f8s_quantiz
                             (f8s_layout[]){quantizer->layout, quantizer->layout});
 }
 
-static f8s_status quantize(f8s_quantizer *quantizer, const f8s_tensor *tensor,
+static f8s_status quantize(f8s_quantizer *quantizer, const f8s_tensor *tensor, bool gathers,
                            f8s_quantized *result) {
     struct layer *layer = &quantizer->layer;
     struct argument source;
-    TRY(argument_import(layer->context, tensor, "source", ANY_EXTENT, ANY_EXTENT, 0, &source));
+    TRY(argument_import(layer->context, tensor, "source", ANY_EXTENT, ANY_EXTENT,
+                        gathers ? ARGUMENT_DENSE : 0, &source));
     if (result->context != layer->context)
         return FAIL(F8S_ERROR_ARGUMENT, "result belongs to another context");
     if (source.quantized)
@@ -107,9 +109,9 @@ static f8s_status quantize(f8s_quantizer *quantizer, const f8s_tensor *tensor,
                         .micro_batch = layer->forwards++,
                         .earlier = DELAYED_LIVE};
     struct scratch_mark mark = layer->context->scratch.top;
-    f8s_status status =
-        quantized_fill(result, layer, pass_request(&pass, F8S_INPUT, &source.matrix),
-                       quantizer->wanted, quantizer->layout);
+    f8s_status status = (gathers ? quantized_gather : quantized_fill)(
+        result, layer, pass_request(&pass, F8S_INPUT, &source.matrix), quantizer->wanted,
+        quantizer->layout);
     layer->context->scratch.top = mark;
     return status;
 }
@@ -117,5 +119,14 @@ static f8s_status quantize(f8s_quantizer *quantizer, const f8s_tensor *tensor,
 f8s_status f8s_quantize(f8s_quantizer *quantizer, const f8s_tensor *source, f8s_quantized *result) {
     REQUIRE(quantizer);
     REQUIRE(result);
-    return layer_blame(&quantizer->layer, quantize(quantizer, source, result));
+    return layer_blame(&quantizer->layer, quantize(quantizer, source, false, result));
+}
+
+f8s_status f8s_all_gather(f8s_quantizer *quantizer, const f8s_tensor *shard,
+                          f8s_quantized *result) {
+    REQUIRE(quantizer);
+    REQUIRE(result);
+    if (!quantizer->layer.sharding.group)
+        return FAIL(F8S_ERROR_ARGUMENT, "f8s_all_gather: the quantizer was made without `ranks`");
+    return layer_blame(&quantizer->layer, quantize(quantizer, shard, true, result));
 }

@@ -1,16 +1,21 @@
 #include "core/pass.h"
 
 #include "core/context.h"
+#include "core/gather.h"
+#include "core/hash.h"
 #include "core/quantized.h"
+#include "core/reduce.h"
 
 struct cast_request pass_request(const struct pass *pass, f8s_role role,
                                  const struct matrix *source) {
-    return (struct cast_request){.role = role,
-                                 .mode = pass->mode,
-                                 .micro_batch = pass->micro_batch,
-                                 .earlier = pass->earlier,
-                                 .source = *source,
-                                 .uses = pass->plan->uses[role]};
+    struct cast_request request = {.role = role,
+                                   .mode = pass->mode,
+                                   .micro_batch = pass->micro_batch,
+                                   .earlier = pass->earlier,
+                                   .source = *source,
+                                   .uses = pass->plan->uses[role]};
+    sharding_locate(&pass->layer->sharding, &request);
+    return request;
 }
 
 static bool copy_serves(const struct pass *pass, const struct copy *copy, const struct use *use,
@@ -21,6 +26,11 @@ static bool copy_serves(const struct pass *pass, const struct copy *copy, const 
 
 f8s_status pass_check_operand(const struct pass *pass, f8s_role role,
                               const struct argument *argument, unsigned wanted) {
+    if (argument->quantized && sharding_gathers(&pass->layer->sharding, role))
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "%s must be dense, as the layer casts and gathers it; or give the result of "
+                    "f8s_all_gather to a layer that is not parallel",
+                    argument->name);
     const struct recipe *recipe = &pass->plan->recipe;
     f8s_dtype original = argument->matrix.dtype;
     for (int o = 0; argument->quantized && o < ORIENTATION_COUNT; o++) {
@@ -90,8 +100,40 @@ f8s_status pass_quantize(const struct pass *pass, struct pass_operand *operand) 
     return quantizer->quantize(quantizer, &operand->request);
 }
 
+bool pass_keeps_shard(const struct layer *layer, const struct plan *plan, f8s_role role,
+                      int64_t rows) {
+    const struct group *group = layer->sharding.group;
+    return sharding_gathers(&layer->sharding, role) &&
+           !gather_cuts_blocks(group, plan->uses[role], WANT_BOTH, rows / group->size);
+}
+
+static f8s_status cast_and_gather(const struct pass *pass, f8s_role role,
+                                  const struct matrix *shard, unsigned wanted,
+                                  void *columnwise_home, struct pass_operand *operand) {
+    struct layer *layer = pass->layer;
+    struct matrix whole = *shard;
+    whole.rows *= layer->sharding.group->size;
+    bool keeps = columnwise_home && pass_keeps_shard(layer, pass->plan, role, whole.rows);
+    *operand = (struct pass_operand){.request = pass_request(pass, role, shard)};
+    const struct use *uses = operand->request.uses;
+    operand->operand = operand_describe(uses, keeps ? WANT_ROWWISE : wanted, &whole, pass->compute,
+                                        layer->context->device->layout);
+    TRY(operand_place_in_scratch(&operand->operand, &layer->context->scratch,
+                                 keeps ? NULL : columnwise_home));
+    operand->request.operand = &operand->operand;
+    TRY(gather_cast(layer, &operand->request, pass->compute, keeps ? columnwise_home : NULL));
+    if (keeps)
+        operand->operand.copies[F8S_COLUMNWISE].codes = columnwise_home;
+    if (!pass->plan->keep_originals)
+        return F8S_OK;
+    operand->original = &operand->gathered;
+    return gather_dense(layer, role, shard, &operand->gathered);
+}
+
 f8s_status pass_cast(const struct pass *pass, f8s_role role, const struct argument *argument,
                      unsigned wanted, void *columnwise_home, struct pass_operand *operand) {
+    if (sharding_gathers(&pass->layer->sharding, role))
+        return cast_and_gather(pass, role, &argument->matrix, wanted, columnwise_home, operand);
     TRY(pass_describe(pass, role, argument, wanted, operand));
     TRY(operand_place_in_scratch(&operand->operand, &pass->layer->context->scratch,
                                  columnwise_home));
@@ -133,6 +175,27 @@ static f8s_status finish_quantized(const struct pass *pass, f8s_role role,
                           pass->layer->context->device->layout);
 }
 
+static f8s_status run_gemm(struct layer *layer, const struct layer_gemm *gemm) {
+    f8s_context *context = layer->context;
+    return layer->inspection ? context->inspector->gemm(context->inspector, layer, gemm)
+                             : DEVICE_CALL(context->device, gemm, &gemm->job);
+}
+
+/* This rank's product is one term of every rank's result. Only the first term has the bias. */
+static f8s_status run_gemm_and_scatter(struct layer *layer, const struct layer_gemm *gemm) {
+    struct group *group = layer->sharding.group;
+    const struct matrix *result = &gemm->job.result;
+    struct layer_gemm term = *gemm;
+    term.job.accumulate = false;
+    term.job.bias = group->rank == 0 ? gemm->job.bias : NULL;
+    TRY(scratch_matrix(&layer->context->scratch, result->dtype, result->rows * group->size,
+                       result->cols, &term.job.result));
+    TRY(run_gemm(layer, &term));
+    struct reduction reduction = {layer->context, group, layer->sharding.wire,
+                                  hash_word(layer->identity, gemm->kind), gemm->job.accumulate};
+    return reduce_scatter(&reduction, &term.job.result, result);
+}
+
 f8s_status pass_multiply(const struct pass *pass, f8s_gemm_kind kind, const struct pass_operand *a,
                          const struct pass_operand *b, const struct matrix *bias,
                          const struct argument *result, bool accumulate) {
@@ -158,8 +221,8 @@ f8s_status pass_multiply(const struct pass *pass, f8s_gemm_kind kind, const stru
     if (result->quantized)
         TRY(scratch_matrix(&context->scratch, pass->compute, product->rows, product->cols,
                            product));
-    TRY(layer->inspection ? context->inspector->gemm(context->inspector, layer, &gemm)
-                          : DEVICE_CALL(context->device, gemm, &gemm.job));
+    TRY(sharding_scatters(&layer->sharding, shape->result) ? run_gemm_and_scatter(layer, &gemm)
+                                                           : run_gemm(layer, &gemm));
     return result->quantized ? finish_quantized(pass, shape->result, product, result->quantized)
                              : finish_dense(pass, shape->result, product);
 }
@@ -170,7 +233,9 @@ f8s_status pass_end(const struct pass *pass, bool is_backward,
         return F8S_OK;
     struct layer_pass shown = {is_backward, pass->mode, pass->micro_batch,
                                pass->plan,  {NULL},     bias};
-    memcpy(shown.tensors, tensors, sizeof shown.tensors);
+    for (int role = 0; role < ROLE_COUNT; role++) /* a sum over ranks is not this pass's alone */
+        shown.tensors[role] =
+            sharding_scatters(&pass->layer->sharding, role) ? NULL : tensors[role];
     struct inspector *inspector = pass->layer->context->inspector;
     return inspector->end_pass(inspector, pass->layer, &shown);
 }

@@ -20,6 +20,7 @@ struct pass_operand {
     struct cast_request request;
     struct operand operand;
     const struct matrix *original; /* before the cast, if there is one */
+    struct matrix gathered;        /* what `original` may point to */
 };
 
 struct cast_request pass_request(const struct pass *pass, f8s_role role,
@@ -35,11 +36,19 @@ f8s_status pass_describe(const struct pass *pass, f8s_role role, const struct ar
                          unsigned wanted, struct pass_operand *operand);
 f8s_status pass_quantize(const struct pass *pass, struct pass_operand *operand);
 
-/* All three steps, with the copies placed as by operand_place_in_scratch(). */
+/* All three steps, with the copies placed as by operand_place_in_scratch(). An operand that the
+ * layer gathers comes out whole, but for a copy at `columnwise_home`, which stays a shard if
+ * pass_keeps_shard() says so. */
 f8s_status pass_cast(const struct pass *pass, f8s_role role, const struct argument *argument,
                      unsigned wanted, void *columnwise_home, struct pass_operand *operand);
 
-/* Runs one of the layer's GEMMs, and gives the result to its quantizer. `bias` may be NULL. */
+/* Whether a forward under this plan saves only this rank's shard of an operand, of `rows` in all,
+ * so that backward has to gather it again. */
+bool pass_keeps_shard(const struct layer *layer, const struct plan *plan, f8s_role role,
+                      int64_t rows);
+
+/* Runs one of the layer's GEMMs, sums the result over the ranks if the layer scatters it, and gives
+ * it to its quantizer. `bias` may be NULL. */
 f8s_status pass_multiply(const struct pass *pass, f8s_gemm_kind kind, const struct pass_operand *a,
                          const struct pass_operand *b, const struct matrix *bias,
                          const struct argument *result, bool accumulate);

@@ -4,6 +4,7 @@
 
 #include "core/argument.h"
 #include "core/context.h"
+#include "core/gather.h"
 
 f8s_status layout_check(int layout) {
     if (layout != F8S_COMPACT && layout != F8S_GEMM_READY)
@@ -102,20 +103,33 @@ static void record_contents(f8s_quantized *quantized, const struct operand *oper
         (struct matrix){NULL, original->dtype, original->rows, original->cols, original->cols};
 }
 
-f8s_status quantized_fill(f8s_quantized *quantized, struct layer *layer,
-                          struct cast_request request, unsigned wanted, f8s_layout layout) {
-    struct operand operand =
-        operand_describe(request.uses, wanted, &request.source, request.source.dtype, layout);
+static f8s_status fill(f8s_quantized *quantized, struct layer *layer, struct cast_request request,
+                       unsigned wanted, f8s_layout layout, bool gathers) {
+    struct matrix whole = request.source;
+    whole.rows *= gathers ? layer->sharding.group->size : 1;
+    TRY(shape_check("the result", whole.rows, whole.cols));
+    struct operand operand = operand_describe(request.uses, wanted, &whole, whole.dtype, layout);
     TRY(buffer_reserve(quantized->context->device, &quantized->memory, operand_size(&operand)));
     operand_place(&operand, quantized->memory.memory);
     request.operand = &operand;
     struct quantizer *quantizer = layer->quantizers[request.role];
-    f8s_status status = quantizer->quantize(quantizer, &request);
+    f8s_status status = gathers ? gather_cast(layer, &request, whole.dtype, NULL)
+                                : quantizer->quantize(quantizer, &request);
     if (status == F8S_OK)
-        record_contents(quantized, &operand, &request.source);
+        record_contents(quantized, &operand, &whole);
     else
         quantized->operand = (struct operand){0};
     return status;
+}
+
+f8s_status quantized_fill(f8s_quantized *quantized, struct layer *layer,
+                          struct cast_request request, unsigned wanted, f8s_layout layout) {
+    return fill(quantized, layer, request, wanted, layout, false);
+}
+
+f8s_status quantized_gather(f8s_quantized *quantized, struct layer *layer,
+                            struct cast_request request, unsigned wanted, f8s_layout layout) {
+    return fill(quantized, layer, request, wanted, layout, true);
 }
 
 f8s_status quantized_assign(f8s_quantized *quantized, const struct operand *from,

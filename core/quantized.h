@@ -37,6 +37,10 @@ f8s_status quantized_decode(const f8s_quantized *quantized, const char *name, f8
 f8s_status quantized_fill(f8s_quantized *quantized, struct layer *layer,
                           struct cast_request request, unsigned wanted, f8s_layout layout);
 
+/* The same for a source that is this rank's shard, gathering the whole. Collective. */
+f8s_status quantized_gather(f8s_quantized *quantized, struct layer *layer,
+                            struct cast_request request, unsigned wanted, f8s_layout layout);
+
 /* Replaces the tensor with the copies of `from` that are present, rearranged into `layouts`. They
  * may be its own. */
 f8s_status quantized_assign(f8s_quantized *quantized, const struct operand *from,

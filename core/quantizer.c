@@ -3,22 +3,28 @@
 
 #include "core/context.h"
 #include "core/hash.h"
+#include "core/shared_amax.h"
 
 static const struct scheme *first_delayed(const struct scheme *a, const struct scheme *b) {
     return a->scaling == SCALING_DELAYED ? a : b->scaling == SCALING_DELAYED ? b : NULL;
 }
 
-/* The scheme that shapes the tensor's history, if it should have one. The recipe's counts too, so
- * that amaxes are recorded while the config disables or overrides the tensor. */
-static const struct scheme *history_scheme(const struct layer *layer,
-                                           const struct cast_request *request) {
-    const struct use *planned = layer->plan.uses[request->role];
+const struct scheme *planned_history(const struct plan *plan, f8s_role role) {
+    const struct use *planned = plan->uses[role];
     const struct scheme *scheme = first_delayed(&planned[0].scheme, &planned[1].scheme);
-    if (!scheme && !role_is_result(request->role)) {
-        const struct scheme *in_recipe = layer->plan.recipe.schemes[request->role];
+    if (!scheme && !role_is_result(role)) {
+        const struct scheme *in_recipe = plan->recipe.schemes[role];
         scheme = first_delayed(&in_recipe[0], &in_recipe[1]);
     }
-    return scheme ? scheme : first_delayed(&request->uses[0].scheme, &request->uses[1].scheme);
+    return scheme;
+}
+
+f8s_status caster_fit_history(struct caster *caster, const struct scheme *scheme) {
+    bool is_late = caster->has_run && !caster->history.entry.state;
+    TRY(history_fit(caster->layer->context, &caster->history, scheme));
+    caster->history.seed |= scheme && is_late;
+    caster->has_run = true;
+    return F8S_OK;
 }
 
 /* Lets a job read the tensor's history, or a blank one if it has none. */
@@ -36,12 +42,11 @@ static f8s_status lend_history(const struct caster *caster, bool seed_blank, str
 
 static f8s_status attach_history(struct caster *caster, const struct cast_request *request,
                                  struct cast_job *job) {
-    const struct scheme *scheme = history_scheme(caster->layer, request);
+    const struct scheme *scheme = planned_history(&caster->layer->plan, request->role);
+    if (!scheme)
+        scheme = first_delayed(&request->uses[0].scheme, &request->uses[1].scheme);
     if (request->mode == PASS_TRAINING) {
-        bool is_late = caster->has_run && !caster->history.entry.state;
-        TRY(history_fit(caster->layer->context, &caster->history, scheme));
-        caster->history.seed |= scheme && is_late;
-        caster->has_run = true;
+        TRY(caster_fit_history(caster, scheme));
         job->record = scheme != NULL;
     }
     if (!scheme)
@@ -75,8 +80,9 @@ static f8s_status cast_copies(struct layer *layer, const struct cast_request *re
         if (operand->origins[o] != COPY_CAST)
             continue;
         has_work = true;
-        job.targets[o] = (struct cast_target){&operand->copies[o], request->cast_probes[o],
-                                              random_stream(layer, request, o), request->amaxes[o]};
+        job.targets[o] =
+            (struct cast_target){&operand->copies[o], request->cast_probes[o],
+                                 random_stream(layer, request, o), job.targets[o].amax};
         const struct use *use = &request->uses[o];
         if (use->fake && use_is_cast(use, job.source.dtype)) {
             codes[o] =
@@ -106,6 +112,8 @@ f8s_status caster_quantize(struct quantizer *self, struct cast_request *request)
     struct cast_job job = {
         .source = request->source, .probe = request->probe, .earlier = request->earlier};
     f8s_status status = attach_history(caster, request, &job);
+    if (status == F8S_OK && request->shard_of)
+        status = amaxes_share(caster, request, &job);
     if (status == F8S_OK)
         status = cast_copies(caster->layer, request, job);
     scratch->top = mark;

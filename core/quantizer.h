@@ -23,6 +23,8 @@ enum pass_mode {
     PASS_EVALUATE
 };
 
+struct group;
+
 struct cast_request {
     f8s_role role;
     enum pass_mode mode;
@@ -38,8 +40,10 @@ struct cast_request {
     struct operand *operand; /* laid out by the caller; with no copies, the tensor is only shown */
 
     /* For a shard of a larger tensor. All zeros means that it is whole. */
+    struct group *shard_of; /* the ranks that make this same call on the other shards */
     int64_t first_row, first_col, whole_cols;
-    const float *amaxes[ORIENTATION_COUNT]; /* as in struct cast_target */
+    bool is_replicated; /* other ranks show the same values; a weight's always are */
+    bool was_shown;     /* already, shard by shard, so only its casts are left to measure */
 
     /* Filled in by a debug quantizer. */
     struct probe probe;
@@ -49,6 +53,10 @@ struct cast_request {
 struct quantizer {
     f8s_status (*quantize)(struct quantizer *self, struct cast_request *request);
 };
+
+/* The scheme by which a plan gives a tensor delayed state, or NULL. The recipe's counts too, so
+ * that amaxes are recorded while the config disables or overrides the tensor. */
+const struct scheme *planned_history(const struct plan *plan, f8s_role role);
 
 /* The values of the request's tensor: its source, or its codes decoded into scratch. */
 f8s_status request_values(struct scratch *scratch, const struct cast_request *request,

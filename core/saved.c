@@ -38,9 +38,11 @@ void saved_describe(const f8s_linear *linear, struct saved *saved) {
         struct scheme storage = use_storage(&form->plan.uses[role][F8S_COLUMNWISE],
                                             form->dtypes[role], form->dtypes[F8S_INPUT]);
         struct scheme original = scheme_dense(form->dtypes[role]);
-        saved->copies[role] =
-            copy_describe(&storage, F8S_COLUMNWISE, linear->layer.context->device->layout, rows,
-                          linear->in_features);
+        const struct layer *layer = &linear->layer;
+        bool is_shard = saved->is_shard[role] = pass_keeps_shard(layer, &form->plan, role, rows);
+        saved->copies[role] = copy_describe(
+            &storage, F8S_COLUMNWISE, is_shard ? F8S_COMPACT : layer->context->device->layout,
+            is_shard ? rows / layer->sharding.group->size : rows, linear->in_features);
         saved->originals[role] =
             copy_describe(&original, F8S_ROWWISE, F8S_COMPACT, form->has_original[role] ? rows : 0,
                           linear->in_features);

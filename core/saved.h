@@ -15,8 +15,9 @@ struct saved_form {
 
 struct saved {
     struct saved_form form;
-    int64_t rows;
+    int64_t rows; /* of the GEMMs, so after any gathering */
     size_t size;
+    bool is_shard[SAVED_ROLE_COUNT]; /* the copy is compact, and of this rank's rows alone */
     /* These have memory once saved_place() has run. */
     struct copy copies[SAVED_ROLE_COUNT];
     struct copy originals[SAVED_ROLE_COUNT];

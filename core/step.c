@@ -45,6 +45,7 @@ f8s_status f8s_step(f8s_context *context) {
     if (context->inspector)
         first_failure_note(&first, context->inspector->end_step(context->inspector));
     first_failure_note(&first, histories_update(context));
+    first_failure_note(&first, groups_end_step(context));
     first_failure_note(&first, begin_step(context, context->step + 1));
     return first_failure_status(&first);
 }

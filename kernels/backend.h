@@ -58,6 +58,7 @@ struct activity {
 typedef void (*activity_sink)(void *user, const struct activity *activity);
 
 struct device;
+struct f8s_transport;
 struct fetch; /* a read that is under way */
 
 struct backend {
@@ -131,6 +132,7 @@ struct device {
     char name[128];    /* for people, as "cpu:avx2" */
     bool is_host;      /* its memory can be read directly, and its operations do not queue */
     f8s_layout layout; /* the one that its GEMM reads fastest */
+    const struct f8s_transport *transport; /* between devices of its kind, or NULL */
     char error[512];
 };
 

@@ -18,11 +18,25 @@ extern "C" {
 
 typedef struct f8s_linear f8s_linear;
 
+/* Flags for f8s_linear_options: how P `ranks` share the layer. Rank r holds the r-th of P equal
+ * parts, and a gradient has its tensor's shape. The operand that is gathered must be dense. */
+enum {
+    F8S_COLUMN_PARALLEL = 1, /* input [T/P,K], gathered; weight [N/P,K]; output [T,N/P] */
+    F8S_ROW_PARALLEL = 2,    /* input [T,K/P]; weight [N,K/P]; output [T/P,N]; the whole bias */
+    F8S_SHARDED_WEIGHT = 4   /* weight [N/P,K], gathered; each rank's own tokens; the whole bias */
+};
+
 typedef struct f8s_linear_options {
     uint32_t size;
-    uint32_t flags;       /* none yet */
-    int64_t in_features;  /* K */
+    uint32_t flags;
+    int64_t in_features;  /* K, of the whole layer */
     int64_t out_features; /* N */
+
+    /* Ranks (ranks.h) that share the layer, and its amaxes. With no flag, each has the whole weight
+     * and its own tokens. Forward, backward, f8s_step and f8s_update_scales are then collective. */
+    const struct f8s_ranks *ranks;
+    const char
+        *reduce_scheme; /* in which a parallel layer sends its partial sums; default: dense */
 } f8s_linear_options;
 
 /* Configs, logs and checkpoints know the layer by `name`, which is unique in the context; NULL

@@ -28,6 +28,10 @@ typedef struct f8s_quantizer_options {
     int32_t layout;         /* an f8s_layout */
     const char *rowwise;    /* a scheme, such as "e4m3/1x128"; NULL makes no such copy */
     const char *columnwise; /* likewise; one of the two is needed */
+
+    /* Ranks (ranks.h) that each hold some of the tensor's rows, and share its amax. f8s_quantize,
+     * f8s_step and f8s_update_scales are then collective. */
+    const struct f8s_ranks *ranks;
 } f8s_quantizer_options;
 
 /* With a `name`, the config and checkpoints see the quantizer as the `input` of a layer of that
