@@ -25,12 +25,12 @@ enum flag_kind {
 };
 
 struct flag {
-    const char *name; /* without the dashes */
-    enum flag_kind kind;
+    const char *name;  /* without the dashes */
     const char *value; /* what the help calls the value */
     const char *help;
     const char *fallback; /* the default, as it would be typed */
-    char letter;          /* the short form, if any */
+    enum flag_kind kind;
+    char letter; /* the short form, if any */
     bool required;
 };
 

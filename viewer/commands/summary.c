@@ -122,7 +122,7 @@ static f8s_status print_harm(const struct call *call, const struct harm *harm,
                                             {.name = "underflows%", .is_optional = true},
                                             {.name = "overflows%", .is_optional = true}};
     enum { FIRST_EXTRA = 6 };
-    if (harm->ranking.digests.count == 0)
+    if (!harm->stat || harm->ranking.digests.count == 0)
         return F8S_OK;
     char heading[MESSAGE_SIZE];
     snprintf(heading, sizeof heading, "%s, by %s", subject, harm->stat);
