@@ -13,7 +13,7 @@ _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2))
 void must(f8s_status status);
 
 /* Zeroed memory, never NULL. */
-void *allocate(size_t count, size_t size);
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 
 /* Random numbers without state: the `index`th of the sequence that `key` names. */
 uint64_t random_bits(uint64_t key, uint64_t index);

@@ -139,6 +139,7 @@ static void it_finds_the_culprits_in_a_real_run(void **state) {
     assert_int_not_equal(access("fp8scope.db", F_OK), 0);
 
     setenv("FP8SCOPE_CONFIG", "own.yaml:keep.yaml", 1);
+    assert_int_equal(FP8SCOPE("bisect", "-o", "keep.yaml", "--", TRAIN_TINY).status, 2);
     assert_contains(FP8SCOPE("bisect", "-o", "again.yaml", "--", TRAIN_TINY).err, "as it is");
 }
 

@@ -243,6 +243,7 @@ static void it_says_what_it_could_not_judge(void **state) {
     assert_contains(outcome.err, "could not judge underflow in 5 of 6 tensors");
     assert_contains(outcome.err, "in 6 of 6 tensors: gemm_sqnr_db not logged");
     assert_int_equal(FP8SCOPE("diagnose", "absent.db").status, 2);
+    assert_int_equal(FP8SCOPE("diagnose", "run.db", "--fix=./run.db").status, 2);
     assert_int_equal(FP8SCOPE("diagnose", "run.db", "--fix=absent/fix.yaml").status, 2);
 }
 

@@ -7,7 +7,8 @@
 #include "tests/support/check.h"
 #include "tests/support/sandbox.h"
 
-#define TRAIN(...) RUN(BUILD_DIR "/bin/train_gpt", __VA_ARGS__)
+static const char trainer[] = BUILD_DIR "/bin/train_gpt";
+#define TRAIN(...) RUN(trainer, __VA_ARGS__)
 #define TRAIN_TINY(...) TRAIN("--width=32", "--batch=4", "--context=16", "--steps=12", __VA_ARGS__)
 
 static double number_after(const char *text, const char *words) {

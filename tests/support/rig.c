@@ -130,7 +130,10 @@ void assert_same_bits(const f8s_tensor *a, const f8s_tensor *b) {
 
 f8s_quantized *quantize_as(f8s_context *context, const f8s_tensor *source, const char *rowwise,
                            const char *columnwise, f8s_layout layout) {
-    f8s_quantizer_options options = {sizeof options, (int32_t)layout, rowwise, columnwise};
+    f8s_quantizer_options options = {.size = sizeof options,
+                                     .layout = (int32_t)layout,
+                                     .rowwise = rowwise,
+                                     .columnwise = columnwise};
     f8s_quantizer *quantizer;
     f8s_quantized *quantized;
     assert_ok(f8s_quantizer_create(context, NULL, &options, &quantizer));

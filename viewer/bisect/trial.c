@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/atomic_file.h"
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -36,9 +37,22 @@ static f8s_status make_folder(struct trials *trials, const char *output) {
     return F8S_OK;
 }
 
+/* The answer holds only beside the user's own configs, so it must not replace one. */
+static f8s_status spare_configs(const char *paths, const char *output) {
+    while (*paths) {
+        size_t length = strcspn(paths, ":");
+        struct path path;
+        snprintf(path.text, sizeof path.text, "%.*s", (int)length, paths);
+        TRY(atomic_file_spare(path.text, output));
+        paths += length + (paths[length] == ':');
+    }
+    return F8S_OK;
+}
+
 f8s_status trials_open(struct trials *trials, const char *output) {
     const char *config = getenv("FP8SCOPE_CONFIG");
     if (config && *config) {
+        TRY(spare_configs(config, output));
         trials->own_config = strdup(config);
         if (!trials->own_config)
             return FAIL_MEMORY();

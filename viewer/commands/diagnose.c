@@ -1,3 +1,4 @@
+#include "core/atomic_file.h"
 #include "core/names.h"
 #include "viewer/diagnose/diagnosis.h"
 
@@ -58,6 +59,8 @@ static f8s_status report(struct call *call, const struct diagnosis *diagnosis) {
 
 static f8s_status diagnose(struct call *call) {
     struct run *run;
+    if (flag_given(call, "fix"))
+        TRY(atomic_file_spare(call->operands[0], flag_text(call, "fix")));
     TRY(run_open_from(call, &run));
     struct diagnosis diagnosis;
     f8s_status status = diagnosis_make(&diagnosis, run);

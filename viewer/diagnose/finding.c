@@ -1,5 +1,6 @@
 #include "viewer/diagnose/finding.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,14 @@ void finding_say(struct finding *finding, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(finding->message + length, sizeof finding->message - length, format, arguments);
     va_end(arguments);
+}
+
+void finding_say_extent(struct finding *finding, const struct spell *spell) {
+    if (spell->count == 1)
+        finding_say(finding, " Seen at one logged step.");
+    else
+        finding_say(finding, " Seen at %" PRId64 " logged steps, up to step %" PRId64 ".",
+                    spell->count, spell->last_step);
 }
 
 void finding_recast(struct finding *finding, unsigned gemms, const struct scheme *scheme) {

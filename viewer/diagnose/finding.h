@@ -1,11 +1,10 @@
 /* What a diagnosis reports. */
 #pragma once
 
-#include <stdio.h>
-
 #include "core/array.h"
 #include "core/error.h"
 #include "core/scheme_text.h"
+#include "viewer/diagnose/spell.h"
 
 enum severity { SEVERITY_NOTE, SEVERITY_WARNING, SEVERITY_ERROR };
 const char *severity_name(enum severity severity);
@@ -35,6 +34,7 @@ struct finding {
 
 /* Appends to the message. */
 void finding_say(struct finding *finding, const char *format, ...) PRINTF_LIKE(2);
+void finding_say_extent(struct finding *finding, const struct spell *spell);
 
 /* Each sets the remedy, and says so. */
 void finding_recast(struct finding *finding, unsigned gemms, const struct scheme *scheme);

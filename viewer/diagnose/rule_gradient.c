@@ -15,10 +15,9 @@ bool biased_gradient_rule(const struct evidence *evidence, f8s_role role, unsign
     if (gain->least < 1 && gain->most > 1)
         return false;
     *finding = finding_at(evidence, role, spell, "biased_gradient", SEVERITY_WARNING);
-    finding_say(finding,
-                "Along the true gradient, the quantized one has %.0f%% of its length, at %" PRId64
-                " logged steps up to step %" PRId64 ".",
-                100 * spell_mean(spell, GEMM_GAIN), spell->count, spell->last_step);
+    finding_say(finding, "Along the true gradient, the quantized one has %.0f%% of its length.",
+                100 * spell_mean(spell, GEMM_GAIN));
+    finding_say_extent(finding, spell);
     finding_disable(finding, 1U << gemm_making(role));
     return true;
 }

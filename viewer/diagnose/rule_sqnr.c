@@ -1,5 +1,4 @@
 /* Noise with no narrower cause: in a cast, or in the result of a GEMM whose casts look sound. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "viewer/diagnose/rules.h"
@@ -38,8 +37,7 @@ bool gemm_sqnr_rule(const struct evidence *evidence, f8s_role role, unsigned une
     finding_say(finding, "Against unquantized operands, the result has an SQNR of %.1f dB",
                 spell_mean(spell, GEMM_SQNR));
     say_fall(spell, GEMM_SQNR, finding);
-    finding_say(finding, " Seen at %" PRId64 " logged steps, up to step %" PRId64 ".", spell->count,
-                spell->last_step);
+    finding_say_extent(finding, spell);
     finding_disable(finding, 1U << gemm_making(role));
     return true;
 }

@@ -55,15 +55,15 @@ static bool has_vanished(const double *values, double usual) {
 }
 
 const struct symptom symptoms[SYMPTOM_COUNT] = {
-    [NONFINITE] = {NAN_COUNT, is_nonfinite, .is_instant = true},
-    [CAST_HARMED] = {CAST_SQNR, cast_is_harmed, false},
-    [CAST_FLUSHED] = {UNDERFLOW_SHARE, cast_is_flushed, false},
-    [CAST_OVERRUN] = {HEADROOM, cast_is_overrun, .is_instant = true},
-    [CAST_STRAINED] = {UNDERFLOW_SHARE, cast_is_strained, false},
-    [OUTLYING] = {CHANNEL_RATIO, is_outlying, false},
-    [GEMM_HARMED] = {GEMM_SQNR, gemm_is_harmed, false},
-    [GEMM_STRAINED] = {GEMM_SQNR, gemm_is_strained, false},
-    [GEMM_BIASED] = {GEMM_GAIN, gemm_is_biased, false},
-    [HOLLOW] = {ZERO_SHARE, is_hollow, false},
-    [VANISHED] = {L2_NORM, has_vanished, false},
+    [NONFINITE] = {NAN_COUNT, .is_instant = true, .shows = is_nonfinite},
+    [CAST_HARMED] = {CAST_SQNR, .shows = cast_is_harmed},
+    [CAST_FLUSHED] = {UNDERFLOW_SHARE, .shows = cast_is_flushed},
+    [CAST_OVERRUN] = {HEADROOM, .is_instant = true, .shows = cast_is_overrun},
+    [CAST_STRAINED] = {UNDERFLOW_SHARE, .shows = cast_is_strained},
+    [OUTLYING] = {CHANNEL_RATIO, .shows = is_outlying},
+    [GEMM_HARMED] = {GEMM_SQNR, .shows = gemm_is_harmed},
+    [GEMM_STRAINED] = {GEMM_SQNR, .shows = gemm_is_strained},
+    [GEMM_BIASED] = {GEMM_GAIN, .shows = gemm_is_biased},
+    [HOLLOW] = {ZERO_SHARE, .shows = is_hollow},
+    [VANISHED] = {L2_NORM, .shows = has_vanished},
 };

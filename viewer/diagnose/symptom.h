@@ -22,8 +22,8 @@ enum { OUTLIER_RATIO = 100 }; /* of a channel's amax to the typical channel's */
 
 struct symptom {
     enum measure measure; /* a sample without it is not judged */
+    bool is_instant;      /* one sample is a lasting spell */
     /* `usual` is as tracker_usual() gives it, so any comparison with it is false at first. */
     bool (*shows)(const double *values, double usual);
-    bool is_instant;
 };
 extern const struct symptom symptoms[SYMPTOM_COUNT];

@@ -1,9 +1,6 @@
 #include "viewer/diagnose/trouble.h"
 
-#include <inttypes.h>
 #include <math.h>
-
-#include "viewer/render/number.h"
 
 static const double RUINOUS_UNDERFLOW = 25; /* percent; enough to blame for a harmed result */
 
@@ -120,11 +117,7 @@ void trouble_say_harm(const struct trouble *trouble, struct finding *finding) {
     const struct spell *spell = trouble->spell;
     if (plan_change(trouble) >= 0)
         finding_say(finding, " It began when the plan changed.");
-    if (spell->count == 1)
-        finding_say(finding, " Seen at that step only.");
-    else
-        finding_say(finding, " Seen at %" PRId64 " logged steps, up to step %" PRId64 ".",
-                    spell->count, spell->last_step);
+    finding_say_extent(finding, spell);
 
     for (f8s_gemm_kind gemm = 0; gemm < (f8s_gemm_kind)GEMM_COUNT; gemm++) {
         const char *result = role_name(gemm_shapes[gemm].result);
