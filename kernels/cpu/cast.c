@@ -65,13 +65,22 @@ static const struct survey *want_survey(struct cast *cast, struct block_shape sh
     return survey;
 }
 
+/* Rows that fit in cache are scanned just before they are cast, if that saves a pass. */
+static bool needs_line_survey(const struct cast *cast, const struct copy *copy) {
+    enum { LONGEST_SCANNED_ROW = 1 << 14 };
+    if (copy->scheme.block_depth != BLOCK_WHOLE || scheme_is_per_tensor(&copy->scheme))
+        return false;
+    return copy->orientation == F8S_COLUMNWISE || copy->depth > LONGEST_SCANNED_ROW ||
+           cast->survey_count > 0;
+}
+
 static struct target plan_target(struct cast *cast, const struct cast_target *given) {
     const struct scheme *scheme = &given->copy->scheme;
     struct target target = {given->copy, &given->random, cast->job->source.dtype,
                             .shape = target_shape(given->copy)};
     if (scheme_needs_tensor_amax(scheme) && !given->amax)
         target.survey = want_survey(cast, whole, scheme->hadamard);
-    else if (target_needs_line_survey(given->copy))
+    else if (needs_line_survey(cast, given->copy))
         target.survey = want_survey(cast, target.shape, scheme->hadamard);
     return target;
 }
@@ -112,7 +121,7 @@ static int choose_tile_rows(const struct cast *cast) {
 
 static f8s_status cast_in_tiles(struct device *device, const struct cast_job *job) {
     struct cast cast = {job, .parts = probe_parts(&job->probe) & MEASURE_VALUES};
-    for (int i = 0; i < ORIENTATION_COUNT; i++)
+    for (int i = F8S_COLUMNWISE; i >= F8S_ROWWISE; i--)
         if (job->targets[i].copy && target_suits_tiles(job->targets[i].copy))
             cast.targets[i] = plan_target(&cast, &job->targets[i]);
     const struct survey *seed = NULL;

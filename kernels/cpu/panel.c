@@ -2,6 +2,8 @@
 
 #include "kernels/cpu/walk.h"
 
+enum { STRIP_LENGTH = 1024 };
+
 /* A panel along the axes of storage: `runs` runs from `run`, each of `length` codes from `start`.
  */
 struct stored_panel {
@@ -20,8 +22,8 @@ struct run_scales {
     bool scale_each;
     int count;
     int64_t run_offset; /* of the run that `values` are for */
-    int64_t offsets[TILE_COLS];
-    float values[TILE_COLS];
+    int64_t offsets[STRIP_LENGTH];
+    float values[STRIP_LENGTH];
 };
 
 static int64_t scale_offset(const struct copy *copy, bool is_depth, int64_t position) {
@@ -51,20 +53,20 @@ static void gather_scales(const struct simd *simd, const struct stored_panel *p,
             scales->values[i] = ((const float *)copy->scales)[run_offset + scales->offsets[i]];
         return;
     }
-    uint8_t codes[TILE_COLS];
+    uint8_t codes[STRIP_LENGTH];
     memset(codes, 0, (size_t)round_up(scales->count, WIDEST_VECTOR));
     for (int i = 0; i < scales->count; i++)
         codes[i] = ((const uint8_t *)copy->scales)[run_offset + scales->offsets[i]];
     simd->decode_scales(copy, codes, scales->count, scales->values);
 }
 
-/* Runs of up to TILE_COLS codes. */
+/* Runs of up to STRIP_LENGTH codes. */
 static void decode_strip(const struct simd *simd, const struct stored_panel *p, float *values,
                          int64_t stride) {
     struct element element = p->copy->scheme.element;
     const uint8_t *codes = p->copy->codes;
     int per_byte_shift = element_storage_bits(element) == 4;
-    uint8_t unpacked[TILE_COLS];
+    uint8_t unpacked[STRIP_LENGTH];
     struct run_scales scales;
     place_scales(p, &scales);
     for (int64_t run = p->run; run < p->run + p->runs; run++, values += stride) {
@@ -106,10 +108,10 @@ void panel_decode(const struct simd *simd, const struct copy *copy, struct panel
     } else if (scheme_is_dense(&copy->scheme)) {
         widen_runs(simd, &p, values, stride);
     } else {
-        for (int64_t done = 0; done < p.length; done += TILE_COLS) {
+        for (int64_t done = 0; done < p.length; done += STRIP_LENGTH) {
             struct stored_panel strip = p;
             strip.start += done;
-            strip.length = min_i64(TILE_COLS, p.length - done);
+            strip.length = min_i64(STRIP_LENGTH, p.length - done);
             decode_strip(simd, &strip, values + done, stride);
         }
     }

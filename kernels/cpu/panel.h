@@ -8,7 +8,7 @@ static inline bool copy_runs_along_depth(const struct copy *copy) {
     return copy->depth_stride == 1 && (copy->line_stride != 1 || copy->depth == 1);
 }
 
-/* Some lines, over some of their depth. Both start on a multiple of WIDEST_VECTOR. */
+/* Some lines, over some of their depth. Each run starts on a multiple of WIDEST_VECTOR. */
 struct panel {
     int64_t line, lines, k, depth;
 };

@@ -65,7 +65,7 @@ enum { RUNS_AHEAD = 8 };
 
 static inline void prefetch_bytes(const uint8_t *bytes, int64_t count) {
     for (int64_t i = 0; i < count; i += 64)
-        __builtin_prefetch(bytes + i);
+        __builtin_prefetch(bytes + i, 0, 2);
 }
 
 /* In every layout, a scale's offset is the sum of one for its line and one for its depth. */

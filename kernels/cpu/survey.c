@@ -36,13 +36,14 @@ f8s_status cpu_survey(struct device *device, const struct matrix *source, struct
     if (!results)
         return F8S_ERROR_MEMORY;
     memset(results, 0, size);
+    int tile_rows = 0;
     for (int i = 0; i < count; i++) {
+        tile_rows = (int)max_i64(tile_rows, blocks_tile_rows(surveys[i].shape));
         surveys[i].results = results;
         results += result_count(&surveys[i], source);
     }
     struct surveys job = {surveys, count};
-    return cpu_walk(device,
-                    &(struct walk){source, survey_tile, &job, .tile_rows = SHORT_TILE_ROWS});
+    return cpu_walk(device, &(struct walk){source, survey_tile, &job, .tile_rows = tile_rows});
 }
 
 f8s_status cpu_amax(struct device *device, const struct matrix *source, bool hadamard,

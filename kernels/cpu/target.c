@@ -28,14 +28,10 @@ bool target_suits_tiles(const struct copy *copy) {
 
 int target_tile_rows(const struct copy *copy) {
     /* Transposed codes are written in whole cache lines. */
-    return is_transposed(copy) ? TILE_ROWS : (int)max_i64(target_shape(copy).rows, SHORT_TILE_ROWS);
-}
-
-/* Rows that fit in cache are scanned just before they are cast. */
-bool target_needs_line_survey(const struct copy *copy) {
-    enum { LONGEST_SCANNED_ROW = 1 << 14 };
-    return copy->scheme.block_depth == BLOCK_WHOLE && !scheme_is_per_tensor(&copy->scheme) &&
-           (copy->orientation == F8S_COLUMNWISE || copy->depth > LONGEST_SCANNED_ROW);
+    if (is_transposed(copy))
+        return TILE_ROWS;
+    struct block_shape shape = target_shape(copy);
+    return (int)max_i64(shape.rows, blocks_tile_rows(shape));
 }
 
 void target_clear_padding(const struct copy *copy) {

@@ -8,7 +8,7 @@ struct target {
     const struct random_stream *random;
     f8s_dtype source_dtype;
     struct block_shape shape;
-    const struct survey *survey; /* of its blocks' amaxes, if they span tiles */
+    const struct survey *survey; /* of its blocks' amaxes, if they span tiles and are not scanned */
     float *amax; /* to raise to the source's, which an encoder with one scale finds; or NULL */
     float basis; /* the tensor-wide amax, for the schemes that have one */
 };
@@ -19,9 +19,6 @@ struct block_shape target_shape(const struct copy *copy);
 
 /* The fewest rows that its tiles should have. */
 int target_tile_rows(const struct copy *copy);
-
-/* Whether it has a scale for each line, and the amaxes of those have to be surveyed first. */
-bool target_needs_line_survey(const struct copy *copy);
 
 void target_clear_padding(const struct copy *copy);
 

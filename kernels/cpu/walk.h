@@ -67,6 +67,12 @@ struct block_shape {
 
 /* Whether the kernels take such blocks: whole sides, or those that divide a tile's. */
 bool blocks_suit_tiles(struct block_shape shape);
+
+/* Blocks one column wide have a result for each, which more rows have to pay for. */
+static inline int blocks_tile_rows(struct block_shape shape) {
+    return shape.cols == 1 ? 2 * SHORT_TILE_ROWS : SHORT_TILE_ROWS;
+}
+
 struct grid grid_of(const struct tile *tile, struct block_shape shape);
 
 /* A search for the extreme of each block, for blocks that span tiles. */

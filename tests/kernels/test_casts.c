@@ -156,6 +156,14 @@ static void a_block_under_a_dead_scale_underflows(void **state) {
     assert_int_equal(error.overflow_count, 0);
 }
 
+static void a_tensor_with_nothing_finite_has_no_error(void **state) {
+    struct summary error;
+    free(cast_rows(*state, "e2m1/nv", ROW_OF(INFINITY, NAN), &error).codes);
+    assert_near(error.error, 0, 0);
+    assert_int_equal(error.inf_count, 1);
+    assert_int_equal(error.nan_count, 1);
+}
+
 static void padding_enters_no_statistic(void **state) {
     static float values[128][40];
     for (int i = 0; i < 128 * 40; i++)
@@ -203,6 +211,7 @@ int main(void) {
         cmocka_unit_test(stochastic_rounding_is_unbiased_and_has_a_stream_a_key),
         cmocka_unit_test(negative_zero_is_no_underflow),
         cmocka_unit_test(a_block_under_a_dead_scale_underflows),
+        cmocka_unit_test(a_tensor_with_nothing_finite_has_no_error),
         cmocka_unit_test(padding_enters_no_statistic),
         cmocka_unit_test(offsets_have_64_bits),
     };

@@ -80,7 +80,7 @@ static void multiply(struct device *device, const struct copy *a, const struct c
 
 static void the_programs_float_mode_changes_no_bit(void **state) {
     static struct outcome plain, careless;
-    static float products[2][ROWS][ROWS];
+
     float *values = gaussians(ROWS * COLS, 0, 2e-38F);
     for (size_t i = 0; i < COUNT_OF(schemes); i++) {
         find_outcome(*state, schemes[i], values, &plain);
@@ -91,16 +91,28 @@ static void the_programs_float_mode_changes_no_bit(void **state) {
         assert_memory_equal(&plain, &careless, sizeof plain);
     }
     free(values);
+}
 
-    values = gaussians(ROWS * 16, 0, 1e-20F);
-    struct matrix tiny = floats(values, ROWS, 16);
-    struct copy operand = copy_of_matrix(&tiny, F8S_ROWWISE);
-    for (int i = 0; i < 2; i++) {
-        set_careless_mode(i == 0);
-        multiply(*state, &operand, &operand, floats(products[i][0], ROWS, ROWS));
+/* The smaller is shared out by patches, and the larger by the BLAS. */
+static void nor_does_it_change_a_product(void **state) {
+    enum { LINES = 800, DEPTH = 256 };
+    static float products[2][LINES * LINES];
+    float *values = gaussians(LINES * DEPTH, 0, 1);
+    values[(LINES - 1) * DEPTH] = 1e-20F;
+    memset(values + (LINES - 1) * DEPTH + 1, 0, (DEPTH - 1) * sizeof *values);
+    int threads = omp_get_max_threads();
+    omp_set_num_threads(2);
+    for (int64_t lines = LINES / 8; lines <= LINES; lines *= 8) {
+        struct matrix last = floats(values + (LINES - lines) * DEPTH, lines, DEPTH);
+        struct copy operand = copy_of_matrix(&last, F8S_ROWWISE);
+        for (int i = 0; i < 2; i++) {
+            set_careless_mode(i == 0);
+            multiply(*state, &operand, &operand, floats(products[i], lines, lines));
+        }
+        assert_near(products[0][lines * lines - 1], 1e-40, 1e-4);
+        assert_true(memcmp(products[0], products[1], sizeof products[0]) == 0);
     }
-    assert_true(products[0][0][0] > 0 && products[0][0][0] < FLT_MIN);
-    assert_memory_equal(products[0], products[1], sizeof products[0]);
+    omp_set_num_threads(threads);
     free(values);
 }
 
@@ -162,26 +174,38 @@ static void moments_hold_at_any_mean_and_magnitude(void **state) {
     }
 }
 
-/* Several patches and panels each way, which the harness's small matrices never have. */
-static void a_large_gemm_is_right_and_repeats(void **state) {
-    enum { LINES = 1100, DEPTH = 900 };
-    static float results[2][LINES][LINES];
-    float *values = gaussians(LINES * DEPTH, 0, 1);
-    struct matrix tall = floats(values, DEPTH, LINES);
-    struct copy a = cast_rows(*state, "e4m3/1x128", floats(values, LINES, DEPTH), NULL);
+/* Of several patches and panels, which the harness's small matrices never have. */
+static void expect_large_product(struct device *device, int64_t rows, int64_t cols, int64_t depth) {
+    size_t size = (size_t)(rows * cols) * sizeof(float);
+    float *values = gaussians((size_t)(max_i64(rows, cols) * depth), 0, 1);
+    float *results = calloc(2, size);
+    assert_non_null(results);
+    struct matrix tall = floats(values, depth, cols);
+    struct copy a = cast_rows(device, "e4m3/1x128", floats(values, rows, depth), NULL);
     struct copy b = copy_make("e2m1/nv", F8S_COLUMNWISE, F8S_COMPACT, &tall);
-    cast_into(*state, tall, &b, 0);
-    for (int i = 0; i < 2; i++)
-        multiply(*state, &a, &b, floats(results[i][0], LINES, LINES));
-    assert_true(memcmp(results[0], results[1], sizeof results[0]) == 0);
-    for (int64_t i = 0; i < LINES; i++) {
+    cast_into(device, tall, &b, 0);
+    multiply(device, &a, &b, floats(results, rows, cols));
+    multiply(device, &a, &b, floats(results + rows * cols, rows, cols));
+    assert_true(memcmp(results, results + rows * cols, size) == 0);
+    for (int64_t i = 0; i < max_i64(rows, cols); i++) {
+        int64_t row = i % rows, col = i * 11 % cols;
         double magnitude;
-        double expected = reference_dot(&a, i, &b, i * 7 % LINES, &magnitude);
-        assert_true(fabs(results[0][i][i * 7 % LINES] - expected) < 1e-6 * magnitude);
+        double expected = reference_dot(&a, row, &b, col, &magnitude);
+        assert_true(fabs(results[row * cols + col] - expected) < 1e-6 * magnitude);
     }
     free(a.codes);
     free(b.codes);
+    free(results);
     free(values);
+}
+
+static void large_products_are_right_and_repeat(void **state) {
+    int threads = omp_get_max_threads();
+    omp_set_num_threads(2);
+    expect_large_product(*state, 2101, 333, 301);
+    expect_large_product(*state, 333, 2101, 301);
+    expect_large_product(*state, 50, 2101, 601);
+    omp_set_num_threads(threads);
 }
 
 static void an_unknown_variant_is_told_the_choices(void **state) {
@@ -196,9 +220,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_thread_count_changes_no_bit),
         cmocka_unit_test(the_programs_float_mode_changes_no_bit),
+        cmocka_unit_test(nor_does_it_change_a_product),
         cmocka_unit_test(nothing_is_read_past_the_end),
         cmocka_unit_test(moments_hold_at_any_mean_and_magnitude),
-        cmocka_unit_test(a_large_gemm_is_right_and_repeats),
+        cmocka_unit_test(large_products_are_right_and_repeat),
         cmocka_unit_test(an_unknown_variant_is_told_the_choices),
     };
     return run_on_each_variant(tests);

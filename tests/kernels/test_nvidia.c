@@ -24,9 +24,10 @@ static uint8_t nvidia_code(enum format format, float x) {
     return __nv_cvt_float_to_fp6(x, format == E3M2 ? __NV_E3M2 : __NV_E2M3, cudaRoundNearest);
 }
 
+/* The reference is left out for its slowness, and its element_encode() is called instead. */
 static int open_all(void **state) {
     static struct device *devices[MOST_VARIANTS + 1];
-    for (int i = 0; cpu_variant(i); i++)
+    for (int i = 0; cpu_variant(i + 1); i++)
         devices[i] = open_cpu(cpu_variant(i));
     *state = devices;
     return 0;
@@ -44,8 +45,12 @@ static void expect_nvidias_codes(struct device **devices, enum format format, st
     static uint8_t expected[BATCH];
     struct copy copy = copy_make(schemes[format], F8S_ROWWISE, F8S_COMPACT, &source);
     struct cast_job job = {source, .targets[F8S_ROWWISE].copy = &copy};
-    for (int i = 0; i < BATCH; i++)
+    for (int i = 0; i < BATCH; i++) {
         expected[i] = nvidia_code(format, values[i]);
+        if (element_encode(copy.scheme.element, values[i], ROUND_NEAREST) != expected[i])
+            fail_msg("the reference does not cast %a to %s as 0x%02X", values[i], schemes[format],
+                     expected[i]);
+    }
     for (; *devices; devices++) {
         assert_ok(DEVICE_CALL(*devices, cast, &job));
         if (format != E2M1 && memcmp(copy.codes, expected, BATCH) == 0)

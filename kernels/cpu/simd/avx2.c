@@ -83,8 +83,12 @@ INLINE void vu_store_halves(uint16_t *to, vu a) {
                                                   _mm256_extracti128_si256((__m256i)a, 1)));
 }
 
-INLINE vf vf_load_fp16(const uint16_t *from) {
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+INLINE vh vh_load_signed_bytes(const uint8_t *from) {
+    return (vh)_mm_cvtepi8_epi16(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE vf vf_from_fp16(vh a) {
+    return _mm256_cvtph_ps((__m128i)a);
 }
 
 INLINE void vf_store_fp16(uint16_t *to, vf a) {

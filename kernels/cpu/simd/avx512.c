@@ -80,8 +80,12 @@ INLINE void vu_store_halves(uint16_t *to, vu a) {
     _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)a));
 }
 
-INLINE vf vf_load_fp16(const uint16_t *from) {
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+INLINE vh vh_load_signed_bytes(const uint8_t *from) {
+    return (vh)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+INLINE vf vf_from_fp16(vh a) {
+    return _mm512_cvtph_ps((__m256i)a);
 }
 
 INLINE void vf_store_fp16(uint16_t *to, vf a) {

@@ -11,27 +11,37 @@ INLINE vf decode_finite(struct element element, vu magnitude) {
     return vf_min(normal, vf_fma(normal, vf_all(2), vf_all(-power_of_two(1 - element.bias))));
 }
 
-INLINE vf decode_codes(struct element element, enum element_kind kind, vu code) {
+/* E4M3's bits, one place short of the top, are the FP16 of a 256th of its value, if the bit that
+ * they leave free is set for NaN alone. It starts as a copy of the sign, and NaN + 1 carries into
+ * it. */
+INLINE vf decode_e4m3(const uint8_t *codes) {
+    vh bits = vh_load_signed_bytes(codes) << 7;
+    return vf_from_fp16(bits ^ ((bits + 0x80) & 0x4000)) * 256;
+}
+
+INLINE vf decode_codes(struct element element, enum element_kind kind, const uint8_t *codes) {
+    if (kind == ELEMENT_FN)
+        return decode_e4m3(codes);
+    if (kind == ELEMENT_IEEE)
+        return vf_from_fp16(vh_load_signed_bytes(codes) << 8); /* E5M2 is FP16's upper byte */
+
+    vu code = vu_load_bytes(codes);
     uint32_t sign_bit = 1U << (element_bits(element) - 1);
     vu magnitude = code & (sign_bit - 1);
     if (kind == ELEMENT_INT)
         return vf_from_integers(magnitude - (code & sign_bit));
     vu value = (vu)decode_finite(element, magnitude);
-    if (kind == ELEMENT_FN)
-        value = vu_select(vu_equal(magnitude, vu_all(0x7F)), vu_all(SIGNLESS), value);
     if (kind == ELEMENT_FNUZ)
         value = vu_select(vu_equal(code, vu_all(0x80)), vu_all(SIGNLESS), value);
-    if (kind == ELEMENT_IEEE)
-        value = vu_select(vu_above(magnitude, vu_all(0x7B)), value | INF_BITS, value);
     return (vf)(value | (code & sign_bit) << (32 - element_bits(element)));
 }
 
 INLINE void decode_as(struct element element, enum element_kind kind, struct code_run run,
                       float *values) {
-    int i = 0;
+    int64_t i = 0;
     for (; i + LANES <= run.count; i += LANES) {
         vf scale = run.scale_each ? vf_load(run.scales + i) : vf_all(run.scales[i / WIDEST_VECTOR]);
-        vf_store(values + i, decode_codes(element, kind, vu_load_bytes(run.codes + i)) * scale);
+        vf_store(values + i, decode_codes(element, kind, run.codes + i) * scale);
     }
     for (; i < run.count; i++)
         values[i] = element_decode(element, run.codes[i]) *
@@ -40,7 +50,7 @@ INLINE void decode_as(struct element element, enum element_kind kind, struct cod
 
 static void decode(struct element element, const struct code_run *run, float *values) {
     if (element.kind == ELEMENT_FN)
-        decode_as(element_e4m3(), ELEMENT_FN, *run, values);
+        decode_as(element, ELEMENT_FN, *run, values);
     else if (element.kind == ELEMENT_IEEE)
         decode_as(element, ELEMENT_IEEE, *run, values);
     else if (element.kind == ELEMENT_FNUZ)

@@ -22,7 +22,7 @@ static void widen(const void *from, f8s_dtype dtype, int64_t count, float *to) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
         vf_store(to + i, dtype == F8S_BF16 ? (vf)(vu_load_halves(codes + i) << 16)
-                                           : vf_load_fp16(codes + i));
+                                           : vf_from_fp16(vh_load(codes + i)));
     for (; i < count; i++)
         to[i] = dense_load(from, dtype, i);
 }

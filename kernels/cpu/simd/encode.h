@@ -99,11 +99,16 @@ INLINE float encode_as(struct tile tile, struct encoding e, struct encoder how) 
             vf inverse = load_scale(e.scales->inverse + band, first_inverse, col, e.grid.col_shift,
                                     how.scales_per);
             inverse = (vf)magnitude_of(inverse); /* as it is NaN under an infinite amax */
+            if (how.measuring == CAREFULLY) /* which must not spoil the sums by way of padding */
+                inverse =
+                    vf_select(vu_above(vu_all((uint32_t)(tile.cols - col)), vu_lane_numbers()),
+                              inverse, vf_all(0));
             mask clipped = vu_above(magnitude_of(scaled), limit) & is_nonzero((vu)inverse);
             errors_add_cast(&errors, magnitude_of(x), (vu)(rounded.magnitude * inverse), clipped,
                             how.measuring == CAREFULLY);
         }
-        errors_end_row(&errors);
+        if (row_ends_run(&tile, row))
+            errors_end_run(&errors);
     }
     if (how.measuring != UNMEASURED)
         errors_report(&errors, &tile, e.summary);

@@ -75,10 +75,12 @@ INLINE struct tally tally_tile(struct tile tile, float pivot, bool kurtosis, boo
         if (col < tile.cols)
             tally_add(&tally, tile_vector(&tile, row, col), &tail, vf_all(pivot), kurtosis,
                       careful);
-        sum_end_row(&tally.magnitudes);
+        if (!row_ends_run(&tile, row))
+            continue;
+        sum_end_run(&tally.magnitudes);
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; i++)
-            sum_end_row(&tally.powers[i]);
+        for (int i = 0; i < (kurtosis ? 4 : 2); i++)
+            sum_end_run(&tally.powers[i]);
     }
     return tally;
 }
@@ -163,8 +165,10 @@ INLINE void compare_as(struct tile exact, struct tile other, float limit, bool c
                 errors_add_cast(&errors, magnitude_of(x), magnitude_of(y),
                                 vu_above(magnitude_of(x), (vu)vf_all(limit)), careful);
         }
-        errors_end_row(&errors);
-        sum_end_row(&approximation);
+        if (!row_ends_run(&exact, row))
+            continue;
+        errors_end_run(&errors);
+        sum_end_run(&approximation);
     }
     errors_report(&errors, &exact, summary);
     summary->approximation = sum_total(approximation);

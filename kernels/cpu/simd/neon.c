@@ -79,8 +79,14 @@ INLINE void vu_store_halves(uint16_t *to, vu a) {
     vst1_u16(to, vmovn_u32(a));
 }
 
-INLINE vf vf_load_fp16(const uint16_t *from) {
-    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from)));
+INLINE vh vh_load_signed_bytes(const uint8_t *from) {
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (vh)vget_low_s16(vmovl_s8(vcreate_s8(word)));
+}
+
+INLINE vf vf_from_fp16(vh a) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(a));
 }
 
 INLINE void vf_store_fp16(uint16_t *to, vf a) {

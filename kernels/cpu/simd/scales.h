@@ -154,8 +154,7 @@ static void decode_scales(const struct copy *copy, const uint8_t *codes, int cou
     for (int i = 0; i < count; i += LANES) {
         vu code = vu_load_bytes(codes + i);
         if (copy->scheme.scaling == SCALING_NV)
-            vf_store(scales + i,
-                     decode_codes(element_e4m3(), ELEMENT_FN, code) * *copy->amax * (1.0F / 2688));
+            vf_store(scales + i, decode_e4m3(codes + i) * *copy->amax * (1.0F / 2688));
         else
             vf_store(scales + i,
                      vf_select(vu_equal(code, vu_all(0xFF)), vf_all(NAN), decode_e8m0(code)));

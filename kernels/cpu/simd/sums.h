@@ -1,13 +1,14 @@
 /* Sums over a tile that are as good as FP64's to a few parts in a million.
  *
- * A quick pass adds each row in FP32, and the rows in FP64. If it meets NaN or Inf, or its squares
- * leave FP32's range, its total says so, and a careful pass does all in FP64 on finite values. */
+ * A quick pass adds runs of up to 64 terms in FP32, and the runs in FP64. If it meets NaN or Inf,
+ * or its squares leave FP32's range, its total says so, and a careful pass does all in FP64 on
+ * finite values. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
 
 struct sum {
-    vf row;
+    vf run;
     vd total;
 };
 
@@ -33,19 +34,23 @@ INLINE void sum_add(struct sum *sum, struct term a, bool careful) {
     if (careful)
         sum->total += a.low + a.high;
     else
-        sum->row += a.quick;
+        sum->run += a.quick;
 }
 
 INLINE void sum_add_product(struct sum *sum, struct term a, struct term b, bool careful) {
     if (careful)
         sum->total += a.low * b.low + a.high * b.high;
     else
-        sum->row = vf_fma(a.quick, b.quick, sum->row);
+        sum->run = vf_fma(a.quick, b.quick, sum->run);
 }
 
-INLINE void sum_end_row(struct sum *sum) {
-    sum->total += vd_low(sum->row) + vd_high(sum->row);
-    sum->row = vf_all(0);
+INLINE bool row_ends_run(const struct tile *tile, int64_t row) {
+    return (row + 1) % (64 * LANES / TILE_COLS) == 0 || row + 1 == tile->rows;
+}
+
+INLINE void sum_end_run(struct sum *sum) {
+    sum->total += vd_low(sum->run) + vd_high(sum->run);
+    sum->run = vf_all(0);
 }
 
 INLINE double sum_total(struct sum sum) {
@@ -105,9 +110,9 @@ INLINE void errors_add_cast(struct errors *errors, vu x, vu y, mask clipped, boo
     errors->overflows = vu_count(errors->overflows, clipped);
 }
 
-INLINE void errors_end_row(struct errors *errors) {
-    sum_end_row(&errors->signal);
-    sum_end_row(&errors->error);
+INLINE void errors_end_run(struct errors *errors) {
+    sum_end_run(&errors->signal);
+    sum_end_run(&errors->error);
 }
 
 INLINE void errors_report(const struct errors *errors, const struct tile *tile,

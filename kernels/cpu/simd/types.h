@@ -9,7 +9,8 @@
  *   vu_select, vu_count             by a mask: choose, and add 1
  *   vd_low, vd_high                 half of the floats as doubles
  *   vu_load_bytes, vu_store_bytes   the low 8 bits of each lane; likewise _halves, for 16
- *   vf_load_fp16, vf_store_fp16
+ *   vh_load_signed_bytes            LANES bytes, with their signs extended
+ *   vf_from_fp16, vf_store_fp16
  *   vb_zip_low, vb_zip_high         two halves of 16 bytes, interleaved
  *
  * and then includes kernels.h. */
@@ -22,5 +23,6 @@
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vh __attribute__((vector_size(2 * LANES)));
 typedef double vd __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vb __attribute__((vector_size(16)));

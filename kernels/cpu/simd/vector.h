@@ -22,6 +22,12 @@ INLINE vu vu_load(const void *from) {
     return vector;
 }
 
+INLINE vh vh_load(const uint16_t *from) {
+    vh vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
 INLINE vf vf_load(const float *from) {
     return (vf)vu_load(from);
 }
