@@ -78,9 +78,12 @@ INLINE struct tally tally_tile(struct tile tile, float pivot, bool kurtosis, boo
         if (!row_ends_run(&tile, row))
             continue;
         sum_end_run(&tally.magnitudes);
-#pragma GCC unroll 4
-        for (int i = 0; i < (kurtosis ? 4 : 2); i++)
-            sum_end_run(&tally.powers[i]);
+        sum_end_run(&tally.powers[0]);
+        sum_end_run(&tally.powers[1]);
+        if (kurtosis) {
+            sum_end_run(&tally.powers[2]);
+            sum_end_run(&tally.powers[3]);
+        }
     }
     return tally;
 }
