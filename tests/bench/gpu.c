@@ -235,8 +235,8 @@ static struct task new_training(struct rig *rig, const char *recipe, const char 
                                                   .output = &tensors[F8S_OUTPUT]}};
     f8s_options options = {
         .size = sizeof options, .recipe = recipe, .device = "cuda", .database = database};
-    f8s_linear_options shape = {sizeof shape, 0, tensors[F8S_WEIGHT].cols,
-                                tensors[F8S_WEIGHT].rows};
+    f8s_linear_options shape = {sizeof shape, .in_features = tensors[F8S_WEIGHT].cols,
+                                .out_features = tensors[F8S_WEIGHT].rows};
     bench_check(f8s_open(&options, &task.training.context));
     bench_check(f8s_linear_create(task.training.context, "layer", &shape, &task.training.linear));
     size_t size; /* the first step, at which everything is due, saves the most */

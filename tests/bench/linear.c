@@ -65,7 +65,8 @@ static struct trainer trainer_open(const struct bench *bench, const struct tenso
                                    const char *recipe) {
     struct trainer trainer = {.tensors = tensors};
     f8s_options options = {sizeof options, .recipe = recipe, .device = bench_device(bench)};
-    f8s_linear_options layer = {sizeof layer, 0, tensors->shape.features, tensors->shape.features};
+    f8s_linear_options layer = {sizeof layer, .in_features = tensors->shape.features,
+                                .out_features = tensors->shape.features};
     bench_check(f8s_open(&options, &trainer.context));
     bench_check(f8s_linear_create(trainer.context, "layer", &layer, &trainer.linear));
     return trainer;
