@@ -59,14 +59,20 @@ void coverage_add(struct coverage *coverage, const struct evidence *evidence, in
     }
 }
 
+bool coverage_gap(const struct coverage *coverage, int need, char text[MESSAGE_SIZE]) {
+    snprintf(text, MESSAGE_SIZE, "could not judge %s in %zu of %zu tensors: %s%s not logged",
+             needs[need].judgement, coverage->lacking[need], coverage->tensors[need],
+             needs[need].statistic, needs[need].subject == DELAYED_OPERAND ? " or cur_amax" : "");
+    return coverage->lacking[need] > 0;
+}
+
 void coverage_report(const struct coverage *coverage) {
     bool lacks_any = false;
     for (int i = 0; i < NEED_COUNT; i++) {
-        if (coverage->lacking[i] == 0)
+        char text[MESSAGE_SIZE];
+        if (!coverage_gap(coverage, i, text))
             continue;
-        notice("could not judge %s in %zu of %zu tensors: %s%s not logged", needs[i].judgement,
-               coverage->lacking[i], coverage->tensors[i], needs[i].statistic,
-               needs[i].subject == DELAYED_OPERAND ? " or cur_amax" : "");
+        notice("%s", text);
         lacks_any = true;
     }
     if (lacks_any)

@@ -12,5 +12,8 @@ struct coverage {
 
 void coverage_add(struct coverage *coverage, const struct evidence *evidence, int64_t last_step);
 
+/* Whether any tensor lacks one of the needs, and the words for it. */
+bool coverage_gap(const struct coverage *coverage, int need, char text[MESSAGE_SIZE]);
+
 /* Says what is lacking on stderr. */
 void coverage_report(const struct coverage *coverage);

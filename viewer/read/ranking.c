@@ -7,7 +7,7 @@
 #include "viewer/read/cursor.h"
 
 /* By a part of the name, so that what-if prefixes and `_columnwise` need no thought. */
-static enum worse worse_for(const char *name) {
+enum worse worse_for(const char *name) {
     if (strstr(name, "norm_ratio"))
         return WHEN_FAR_FROM_ONE;
     if (strcmp(name, "mean") == 0)
@@ -16,7 +16,7 @@ static enum worse worse_for(const char *name) {
     return is_minimum || strstr(name, "sqnr") || strstr(name, "cosine") ? WHEN_LOWER : WHEN_HIGHER;
 }
 
-static double badness_of(enum worse worse, double value) {
+double badness_of(enum worse worse, double value) {
     switch (worse) {
     case WHEN_LOWER:
         return -value;

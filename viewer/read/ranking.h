@@ -4,6 +4,10 @@
 #include "viewer/read/selection.h"
 
 enum worse { WHEN_HIGHER, WHEN_LOWER, WHEN_FAR_FROM_ZERO, WHEN_FAR_FROM_ONE };
+enum worse worse_for(const char *name);
+
+/* Grows as the value gets worse. */
+double badness_of(enum worse worse, double value);
 
 /* NaN stands for "undefined" and is passed over, except in `first` and `last`. */
 struct digest {

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LABEL_WIDTH = 10, MARGIN = LABEL_WIDTH + 2, MAX_COLUMNS = 400, MIN_COLUMNS = 16 };
+#include "viewer/render/axis.h"
+
+enum { LABEL_WIDTH = 10, MARGIN = LABEL_WIDTH + 2, MIN_COLUMNS = 16 };
 enum { MIN_HEIGHT = 3, MAX_HEIGHT = 200, LABEL_EVERY = 4 };
 
 /* Marks tell the lines apart without colour. */
@@ -25,7 +27,7 @@ struct line {
     char *label;
     int64_t point_count, first_non_finite;
     double first, last, least, greatest;
-    struct bucket buckets[MAX_COLUMNS];
+    struct bucket buckets[AXIS_MAX_COLUMNS];
 };
 
 struct chart {
@@ -46,7 +48,7 @@ f8s_status chart_create(const struct chart_options *options, struct chart **resu
         return FAIL_MEMORY();
     chart->options = *options;
     chart->options.height = clamp(options->height, MIN_HEIGHT, MAX_HEIGHT);
-    chart->column_count = clamp(options->width - MARGIN, MIN_COLUMNS, MAX_COLUMNS);
+    chart->column_count = clamp(options->width - MARGIN, MIN_COLUMNS, AXIS_MAX_COLUMNS);
     chart->bottom = INFINITY;
     chart->top = -INFINITY;
     return F8S_OK;
@@ -71,11 +73,8 @@ f8s_status chart_add_line(struct chart *chart, const char *label) {
     return F8S_OK;
 }
 
-static int column_of(const struct chart *chart, int64_t step) {
-    struct step_range steps = chart->options.steps;
-    double span = (double)(steps.last - steps.first);
-    return span > 0 ? (int)lround((double)(step - steps.first) / span * (chart->column_count - 1))
-                    : 0;
+static struct axis axis_of(const struct chart *chart) {
+    return (struct axis){chart->options.steps, chart->column_count};
 }
 
 static void add_height(struct chart *chart, struct bucket *bucket, double height) {
@@ -93,7 +92,7 @@ void chart_add_point(struct chart *chart, int64_t step, double value) {
     if (step < chart->options.steps.first || step > chart->options.steps.last)
         return;
     struct line *line = &chart->lines[chart->line_count - 1];
-    struct bucket *bucket = &line->buckets[column_of(chart, step)];
+    struct bucket *bucket = &line->buckets[axis_column(axis_of(chart), step)];
     if (line->point_count++ == 0)
         line->first = value;
     line->last = value;
@@ -226,45 +225,11 @@ static void print_non_finite(const struct chart *chart) {
         putchar('\n');
 }
 
-/* The smallest of 1, 2, 5, 10, 20... that leaves room for the steps' numbers. */
-static int64_t tick_spacing(const struct chart *chart) {
-    struct step_range steps = chart->options.steps;
-    int room = snprintf(NULL, 0, "%" PRId64, steps.last) + 6;
-    double least = (double)(steps.last - steps.first) * room / chart->column_count;
-    int64_t power = 1;
-    while (5 * (double)power < least && power < INT64_MAX / 50)
-        power *= 10;
-    return (double)power >= least ? power : 2 * (double)power >= least ? 2 * power : 5 * power;
-}
-
-static void print_axis(const struct chart *chart) {
-    char axis[MAX_COLUMNS], numbers[MAX_COLUMNS];
-    memset(axis, '-', sizeof axis);
-    memset(numbers, ' ', sizeof numbers);
-    struct step_range steps = chart->options.steps;
-    int64_t spacing = tick_spacing(chart);
-    int end = 0;
-    for (int64_t tick = steps.first / spacing + (steps.first % spacing != 0);
-         tick <= steps.last / spacing; tick++) {
-        char text[NUMBER_TEXT_SIZE];
-        int length = snprintf(text, sizeof text, "%" PRId64, tick * spacing);
-        int column = column_of(chart, tick * spacing);
-        int start = clamp(column - length / 2, 0, chart->column_count - length);
-        axis[column] = '+';
-        if (start >= 0 && (end == 0 || start > end)) {
-            memcpy(numbers + start, text, length);
-            end = start + length;
-        }
-    }
-    printf("%*s +%.*s\n", LABEL_WIDTH, "", chart->column_count, axis);
-    printf("%*s  %.*s\n", LABEL_WIDTH, "step", end, numbers);
-}
-
 void chart_print(const struct chart *chart) {
     for (int row = row_count(chart) - 1; row >= 0; row--)
         print_row(chart, row);
     print_non_finite(chart);
-    print_axis(chart);
+    axis_print(axis_of(chart), LABEL_WIDTH);
     if (chart->off_scale_count > 0)
         printf("Values at or below zero have no place on a log scale: %" PRId64 " left out.\n",
                chart->off_scale_count);

@@ -1,0 +1,81 @@
+/* fp8scope report: one self-contained page about a run. */
+#include <stdlib.h>
+
+#include "viewer/render/output.h"
+#include "viewer/report/figures.h"
+#include "viewer/report/page.h"
+
+static f8s_status write_page(FILE *stream, void *page) {
+    return page_write(stream, page);
+}
+
+static f8s_status save_page(const struct call *call, struct page *page) {
+    if (flag_count(call, "compare") >= FIGURE_MAX_CURVES)
+        return FAIL(F8S_ERROR_ARGUMENT, "--compare takes at most %d runs", FIGURE_MAX_CURVES - 1);
+    const char *name, *path = flag_text(call, "output");
+    for (size_t i = 0; (name = flag_item(call, "compare", i)); i++) {
+        TRY(ARRAY_RESERVE(&page->others, 1));
+        TRY(run_open(call->operands[0], name, flag_rank(call), &page->others.items[i]));
+        page->others.count++;
+    }
+    TRY(diagnosis_make(&page->diagnosis, page->run));
+    TRY(output_save(path, page->run, write_page, page));
+    size_t warnings = page->diagnosis.warning_count;
+    notice("wrote %s, with %zu %s", path, warnings, warnings == 1 ? "warning" : "warnings");
+    return F8S_OK;
+}
+
+static f8s_status report(struct call *call, const struct run *run,
+                         const struct selection *selection) {
+    struct page page = {
+        .run = run, .selection = selection, .has_chosen_stats = flag_given(call, "stat")};
+    f8s_status status = save_page(call, &page);
+    diagnosis_free(&page.diagnosis);
+    for (size_t i = 0; i < page.others.count; i++)
+        run_close(page.others.items[i]);
+    free(page.others.items);
+    return status;
+}
+
+static f8s_status run_report(struct call *call) {
+    return selection_report(call, report);
+}
+
+static const struct flag flags[] = {
+    {.name = "output",
+     .letter = 'o',
+     .kind = FLAG_TEXT,
+     .value = "FILE.html",
+     .help = "the page",
+     .required = true},
+    {.name = "compare",
+     .kind = FLAG_LIST,
+     .value = "RUN,...",
+     .help = "overlay the losses of these runs"},
+    {.name = "stat",
+     .kind = FLAG_LIST,
+     .value = "S,...",
+     .help = "the statistics of the heatmaps, in place of the usual ones"},
+    LAYER_FLAG,
+    TENSOR_FLAG,
+    STEPS_FLAG,
+    RUN_FLAG,
+    RANK_FLAG,
+    END_OF_FLAGS,
+};
+
+const struct command report_command = {
+    .name = "report",
+    .summary = "one HTML page to send to a colleague",
+    .operands = "DB",
+    .min_operands = 1,
+    .max_operands = 1,
+    .flags = flags,
+    .description =
+        "The findings of `diagnose` come first, then losses, heatmaps, histograms and the "
+        "plan. The page has no script and fetches nothing, and stays small however long "
+        "the run. It holds the run's command line, host name and config.\n\n"
+        "--layer, --tensor and --steps narrow the pictures; the findings are of the whole run.",
+    .example = "fp8scope report run.db --run fp8 --compare bf16 -o report.html",
+    .run = run_report,
+};

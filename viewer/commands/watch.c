@@ -1,0 +1,279 @@
+/* fp8scope watch: follows a live run, as a screen on a terminal and as a log anywhere else. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "viewer/read/cursor.h"
+#include "viewer/read/overview.h"
+#include "viewer/render/chart.h"
+
+enum { CHART_HEIGHT = 9, SHOWN_TENSORS = 4, SHOWN_EVENTS = 2, SCREEN_BUFFER = 1 << 16 };
+
+struct watch {
+    struct call *call;
+    bool is_screen;
+    char *run_name; /* once known, so that a later run does not take over */
+    size_t attempt_count;
+    int64_t last_shown;
+    bool is_over;
+};
+
+/* What one look at the run finds. */
+struct look {
+    const struct run *run;
+    struct selection selection;
+    struct overview overview;
+    const char *stat;
+    struct ranking chosen; /* by --stat */
+    const struct ranking *ranking;
+};
+
+/* Each rank's latest attempt is the last of its own. */
+static bool is_closed(const struct run *run) {
+    const struct attempt *attempts = run->attempts.items;
+    for (size_t i = 0; i < run->attempts.count; i++)
+        if (!attempts[i].is_closed &&
+            (i + 1 == run->attempts.count || attempts[i + 1].rank != attempts[i].rank))
+            return false;
+    return true;
+}
+
+static f8s_status print_loss(const struct look *look) {
+    const char *name = run_loss_name(look->run);
+    if (!name || look->run->scalars.count == 0)
+        return F8S_OK;
+    struct chart_options options = {
+        .steps = look->selection.steps, .width = terminal_width(), .height = CHART_HEIGHT};
+    struct chart *chart;
+    TRY(chart_create(&options, &chart));
+    f8s_status status = chart_add_line(chart, name);
+    struct cursor cursor = cursor_open(&look->run->scalars.items[0], &name, 1, options.steps);
+    while (status == F8S_OK && cursor_next(&cursor))
+        chart_add_point(chart, cursor.step, cursor.values[0]);
+    f8s_status closed = cursor_close(&cursor);
+    if (chart_has_points(chart))
+        chart_print(chart);
+    chart_destroy(chart);
+    return status != F8S_OK ? status : closed;
+}
+
+static f8s_status print_worst(const struct look *look) {
+    const struct column columns[] = {
+        {.name = "layer"},    {.name = "tensor"}, {.name = "rank", .is_optional = true},
+        {.name = look->stat}, {.name = "worst"},  {.name = "at step"}};
+    struct table table = table_begin(TABLE_ALIGNED, columns, COUNT_OF(columns));
+    for (size_t i = 0; i < look->ranking->digests.count && i < SHOWN_TENSORS; i++) {
+        const struct digest *digest = &look->ranking->digests.items[i];
+        table_text(&table, digest->series->layer);
+        table_text(&table, digest->series->tensor);
+        table_rank(&table, digest->series->rank);
+        table_number(&table, digest->last);
+        table_number(&table, digest->worst);
+        table_step(&table, digest->worst_step);
+    }
+    return table_end(&table);
+}
+
+static void print_events(const struct overview *overview, size_t most) {
+    char text[2 * MESSAGE_SIZE];
+    const struct first_non_finite *first = &overview->non_finite;
+    terminal_style(STYLE_RED);
+    if (first->series) {
+        snprintf(text, sizeof text, "! step %" PRId64 ": NaN or Inf in %s %s", first->step,
+                 first->series->layer, first->series->tensor);
+        terminal_wrap(text, 2);
+    }
+    terminal_style(STYLE_YELLOW);
+    for (size_t i = 0; i < overview->events.count && i < most; i++) {
+        const struct event_group *group = &overview->events.items[i];
+        snprintf(text, sizeof text, "! step %" PRId64 ": %s (%" PRId64 "x)%s%s: %s", group->step,
+                 group->kind, group->count, group->layer ? " in " : "",
+                 group->layer ? group->layer : "", group->message);
+        terminal_wrap(text, 2);
+    }
+    terminal_style(STYLE_PLAIN);
+}
+
+static void print_progress(const struct look *look) {
+    const char *name = run_loss_name(look->run);
+    printf("step %" PRId64, look->selection.steps.last);
+    for (size_t i = 0; i < look->overview.scalars.count; i++) {
+        const struct scalar_digest *scalar = &look->overview.scalars.items[i];
+        if (strcmp(scalar->name, name) == 0) {
+            fputs("  ", stdout);
+            text_print_safely(stdout, name);
+            printf(" %s", PRETTY(scalar->digest.last));
+            return;
+        }
+    }
+}
+
+static f8s_status print_screen(const struct look *look, bool clears) {
+    const struct run *run = look->run;
+    fputs(clears ? "\033[H\033[J" : "", stdout);
+    terminal_style(STYLE_BOLD);
+    text_print_safely(stdout, run->name);
+    terminal_style(STYLE_PLAIN);
+    fputs("  ", stdout);
+    print_progress(look);
+    double age = fmax(round((double)time(NULL) - run->latest->updated), 1);
+    if (is_closed(run))
+        puts("  closed");
+    else
+        printf("  written %s ago\n", PRETTY_IN(age, UNIT_SECONDS));
+    TRY(print_loss(look));
+    TRY(print_worst(look));
+    print_events(&look->overview, SHOWN_EVENTS);
+    return F8S_OK;
+}
+
+static void print_log_entry(const struct look *look) {
+    print_progress(look);
+    if (look->ranking->digests.count > 0) {
+        const struct digest *digest = &look->ranking->digests.items[0];
+        char text[MESSAGE_SIZE];
+        snprintf(text, sizeof text, "  worst %s %s in %s %s", look->stat, PRETTY(digest->worst),
+                 digest->series->layer, digest->series->tensor);
+        text_print_safely(stdout, text);
+    }
+    putchar('\n');
+    print_events(&look->overview, SIZE_MAX);
+}
+
+static f8s_status take_look(struct look *look, const struct call *call, struct step_range steps) {
+    TRY(selection_make(&look->selection, call, look->run));
+    look->selection.steps = steps;
+    TRY(overview_make(&look->overview, look->run, &look->selection));
+    if (flag_given(call, "stat") && look->selection.stats.count > 0) {
+        look->stat = look->selection.stats.items[0];
+        look->ranking = &look->chosen;
+        return ranking_make(&look->chosen, &look->selection, look->stat, BY_WORST);
+    }
+    struct harm *harm = look->overview.casts.stat ? &look->overview.casts : &look->overview.gemms;
+    look->stat = harm->stat ? harm->stat : "";
+    look->ranking = &harm->ranking;
+    for (size_t i = 0; i < harm->ranking.digests.count; i++) {
+        struct digest *digest = &harm->ranking.digests.items[i];
+        digest->badness = badness_of(digest->worse, digest->worst);
+    }
+    ranking_sort(&harm->ranking, BY_WORST);
+    return F8S_OK;
+}
+
+/* A requeued job goes back to its checkpoint, so the front is that of the latest attempt. */
+static struct step_range steps_to_show(struct watch *watch, const struct run *run) {
+    struct step_range latest = run->latest->steps;
+    if (latest.first > latest.last)
+        return latest;
+    if (watch->attempt_count > 0 && watch->attempt_count != run->attempts.count &&
+        latest.last < watch->last_shown)
+        watch->last_shown = latest.first - 1;
+    watch->attempt_count = run->attempts.count;
+    int64_t first = latest.last - flag_integer(watch->call, "window") + 1;
+    if (!watch->is_screen && watch->last_shown >= 0)
+        first = watch->last_shown + 1;
+    watch->last_shown = latest.last;
+    return steps_common(run->steps, (struct step_range){first, latest.last});
+}
+
+static f8s_status show(struct watch *watch, const struct run *run) {
+    bool is_once = flag_given(watch->call, "once");
+    watch->is_over = is_once || is_closed(run);
+    if (!watch->run_name && !(watch->run_name = strdup(run->name)))
+        return FAIL_MEMORY();
+    struct step_range steps = steps_to_show(watch, run);
+    if (steps.first > steps.last) {
+        if (watch->is_over && watch->last_shown < 0) {
+            notice("the run has logged no step");
+            watch->call->exit_code = EXIT_NO_ROWS;
+        }
+        return F8S_OK;
+    }
+    struct look look = {.run = run};
+    f8s_status status = take_look(&look, watch->call, steps);
+    if (status == F8S_OK && watch->is_screen)
+        status = print_screen(&look, !is_once);
+    else if (status == F8S_OK)
+        print_log_entry(&look);
+    free(look.chosen.digests.items);
+    overview_free(&look.overview);
+    selection_free(&look.selection);
+    return status;
+}
+
+static f8s_status follow(struct watch *watch) {
+    const struct call *call = watch->call;
+    double interval = flag_number(call, "interval");
+    if (interval <= 0 || interval > 86400)
+        return FAIL(F8S_ERROR_ARGUMENT, "--interval takes seconds above 0, up to a day");
+    struct timespec pause = {(time_t)interval, (long)(fmod(interval, 1) * 1e9)};
+    for (bool has_waited = false;; has_waited = true) {
+        struct run *run;
+        const char *name = watch->run_name ? watch->run_name : flag_text(call, "run");
+        f8s_status status = run_open(call->operands[0], name, flag_rank(call), &run);
+        if (status == F8S_OK) {
+            status = show(watch, run);
+            run_close(run);
+        } else if (!watch->run_name && flag_given(call, "wait")) {
+            if (!has_waited)
+                notice("waiting: %s", f8s_last_error());
+            status = F8S_OK;
+        }
+        if (status != F8S_OK || watch->is_over || fflush(stdout) != 0)
+            return status;
+        nanosleep(&pause, NULL);
+    }
+}
+
+static f8s_status run_watch(struct call *call) {
+    static char screen[SCREEN_BUFFER]; /* one write a frame, which does not flicker */
+    setvbuf(stdout, screen, _IOFBF, sizeof screen);
+    const char *term = getenv("TERM");
+    bool can_clear = isatty(STDOUT_FILENO) && !(term && strcmp(term, "dumb") == 0);
+    struct watch watch = {
+        .call = call, .is_screen = can_clear || flag_given(call, "once"), .last_shown = -1};
+    f8s_status status = follow(&watch);
+    free(watch.run_name);
+    return status;
+}
+
+static const struct flag flags[] = {
+    {.name = "interval",
+     .kind = FLAG_NUMBER,
+     .value = "SECONDS",
+     .help = "between looks",
+     .fallback = "1"},
+    {.name = "window",
+     .kind = FLAG_POSITIVE,
+     .value = "STEPS",
+     .help = "how far back to show",
+     .fallback = "500"},
+    {.name = "stat",
+     .kind = FLAG_LIST,
+     .value = "S",
+     .help = "what ranks the tensors (default: sqnr_db, or the nearest thing)"},
+    {.name = "once", .help = "print one screen and stop"},
+    {.name = "wait", .help = "wait for a run that has not begun"},
+    LAYER_FLAG,
+    TENSOR_FLAG,
+    RUN_FLAG,
+    RANK_FLAG,
+    END_OF_FLAGS,
+};
+
+const struct command watch_command = {
+    .name = "watch",
+    .summary = "follow a live run",
+    .operands = "DB",
+    .min_operands = 1,
+    .max_operands = 1,
+    .flags = flags,
+    .description = "On a terminal it redraws the recent loss, the worst tensors and the events. "
+                   "Through a pipe it adds a line whenever there are new steps. It ends when the "
+                   "run closes; a run that was killed stays open, so stop with Ctrl-C.",
+    .example = "fp8scope watch run.db --stat underflows%",
+    .run = run_watch,
+};

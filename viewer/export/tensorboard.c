@@ -1,0 +1,142 @@
+/* Scalars keep their names, statistics are LAYER/TENSOR/STAT, and events are text. */
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "viewer/export/event_file.h"
+#include "viewer/export/export.h"
+#include "viewer/read/cursor.h"
+#include "viewer/read/exponents.h"
+#include "viewer/render/output.h"
+
+struct job {
+    const struct run *run;
+    const struct selection *selection;
+    int rank;
+    const struct series *series;
+    struct event_file file;
+};
+
+static f8s_status write_values(struct job *job, const char *const *names, size_t name_count) {
+    const struct series *series = job->series;
+    if (series->rank != job->rank || name_count == 0)
+        return F8S_OK;
+    struct cursor cursor = cursor_open(series, names, name_count, job->selection->steps);
+    f8s_status status = F8S_OK;
+    while (status == F8S_OK && cursor_next(&cursor)) {
+        event_begin(&job->file, cursor.step);
+        for (size_t i = 0; i < name_count; i++) {
+            struct tag tag = series->layer ? (struct tag){{series->layer, series->tensor, names[i]}}
+                                           : (struct tag){{names[i]}};
+            if (cursor.present[i])
+                event_add_scalar(&job->file, tag, cursor.values[i]);
+        }
+        status = event_end(&job->file);
+    }
+    TRY(cursor_close(&cursor));
+    return status;
+}
+
+static f8s_status write_histogram(void *user, const struct logged_histogram *histogram) {
+    struct job *job = user;
+    int low = 0, end = HISTOGRAM_BINS;
+    while (low < end && histogram->counts[low] == 0)
+        low++;
+    while (end > low && histogram->counts[end - 1] == 0)
+        end--;
+    if (low == end)
+        return F8S_OK;
+    event_begin(&job->file, histogram->step);
+    event_add_histogram(&job->file,
+                        (struct tag){{job->series->layer, job->series->tensor, "log2_magnitude"}},
+                        bin_exponent(low), histogram->counts + low, end - low);
+    return event_end(&job->file);
+}
+
+static f8s_status write_event(void *user, const struct logged_event *event) {
+    struct job *job = user;
+    if (event->rank != job->rank)
+        return F8S_OK;
+    char text[2 * MESSAGE_SIZE];
+    snprintf(text, sizeof text, "%s%s%s%s%s", event->layer ? event->layer : "",
+             event->tensor ? " " : "", event->tensor ? event->tensor : "", event->layer ? ": " : "",
+             event->message);
+    event_begin(&job->file, event->step);
+    event_add_text(&job->file, (struct tag){{"events", event->kind}}, text);
+    return event_end(&job->file);
+}
+
+static f8s_status write_rank(FILE *stream, void *subject) {
+    struct job *job = subject;
+    const struct run *run = job->run;
+    const struct selection *selection = job->selection;
+    TRY(event_file_open(&job->file, stream, run->latest->started));
+    for (size_t i = 0; i < run->scalars.count; i++) {
+        job->series = &run->scalars.items[i];
+        TRY(write_values(job, run->scalar_names.names.items, run->scalar_names.names.count));
+    }
+    for (size_t i = 0; i < selection->series.count; i++) {
+        job->series = selection->series.items[i];
+        TRY(write_values(job, selection->stats.items, selection->stats.count));
+        if (job->series->rank == job->rank)
+            TRY(series_visit_histograms(job->series, selection->steps, write_histogram, job));
+    }
+    return run_visit_events(run, selection->steps, write_event, job);
+}
+
+/* Whatever could leave the folder, hide, or pass for a flag is written as %XX. */
+static f8s_status name_folder(const char *run, char name[NAME_MAX + 1]) {
+    size_t length = 0;
+    snprintf(name, NAME_MAX + 1, "%%"); /* for the empty name */
+    for (const char *at = run; *at; at++) {
+        bool is_plain =
+            isalnum((unsigned char)*at) || *at == '_' || (at > run && strchr(".-", *at));
+        if (length + sizeof "%XX" > NAME_MAX)
+            return FAIL(F8S_ERROR_ARGUMENT, "the run's name is too long to name a folder");
+        length += snprintf(name + length, NAME_MAX + 1 - length, is_plain ? "%c" : "%%%02X",
+                           (unsigned char)*at);
+    }
+    return F8S_OK;
+}
+
+/* Makes the folder `path` and those above it, and extends the path by `name`. */
+static f8s_status descend(char path[PATH_MAX], const char *name) {
+    size_t length = strlen(path);
+    if (snprintf(path + length, PATH_MAX - length, "/%s", name) >= (int)(PATH_MAX - length))
+        return FAIL(F8S_ERROR_ARGUMENT, "the output's path is too long");
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(path, 0777) != 0 && errno != EEXIST)
+            return FAIL(F8S_ERROR_IO, "cannot make the folder %s: %s", path, strerror(errno));
+        *slash = '/';
+    }
+    return F8S_OK;
+}
+
+static f8s_status export_rank(struct job *job, const char *folder) {
+    char path[PATH_MAX], name[NAME_MAX + 1];
+    snprintf(path, sizeof path, "%s", folder);
+    TRY(name_folder(job->run->name, name));
+    TRY(descend(path, name));
+    snprintf(name, sizeof name, "rank%d", job->rank);
+    if (job->rank != WHOLE_JOB)
+        TRY(descend(path, name));
+    TRY(descend(path, "events.out.tfevents.0.fp8scope"));
+    return output_save(path, job->run, write_rank, job);
+}
+
+f8s_status export_tensorboard(const struct run *run, const struct selection *selection,
+                              const char *folder, size_t *count) {
+    *count = 0;
+    struct step_range steps = steps_common(run->steps, selection->steps);
+    for (size_t i = 0; i < run->ranks.count && steps.first <= steps.last; i++) {
+        struct job job = {.run = run, .selection = selection, .rank = run->ranks.items[i].number};
+        f8s_status status = export_rank(&job, folder);
+        *count += job.file.value_count;
+        event_file_close(&job.file);
+        TRY(status);
+    }
+    return F8S_OK;
+}

@@ -1,0 +1,15 @@
+/* A run as one HTML page, with no script and nothing to fetch. */
+#pragma once
+
+#include "viewer/diagnose/diagnosis.h"
+#include "viewer/read/selection.h"
+
+struct page {
+    const struct run *run;
+    const struct selection *selection; /* of the pictures; the findings are of the whole run */
+    bool has_chosen_stats;
+    ARRAY(struct run *) others; /* whose scalars are overlaid */
+    struct diagnosis diagnosis;
+};
+
+f8s_status page_write(FILE *stream, const struct page *page);
