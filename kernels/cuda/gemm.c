@@ -122,7 +122,9 @@ static f8s_status prepare_values(struct gpu *gpu, f8s_dtype dtype, struct side *
     const struct copy *copy = side->copy;
     if (copy->scheme.element.kind == dtype) {
         side->operand = dense_operand(copy);
-        return F8S_OK;
+        /* Tensor cores load 16 bytes at a time. A copy costs less than doing without them. */
+        if (dtype == F8S_FP32 || (is_aligned(copy->codes) && side->operand.ld % 8 == 0))
+            return F8S_OK;
     }
     struct matrix values;
     GPU_TRY(reserve_matrix(gpu, side->buffer, dtype, copy->lines, copy->depth, &values));

@@ -10,7 +10,7 @@ f8s_status gpu_fail(struct gpu *gpu, f8s_status status, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(gpu->base.error, sizeof gpu->base.error, format, arguments);
     va_end(arguments);
-    return status;
+    return gpu->failure = status;
 }
 
 f8s_status gpu_check(struct gpu *gpu, const char *action, cudaError_t error) {

@@ -32,6 +32,7 @@ struct gpu {
 
     /* Between gpu_enter and gpu_leave. */
     bool capturing;
+    f8s_status failure; /* the last that gpu_fail was given */
     int callers_ordinal;
     enum cudaStreamCaptureMode callers_mode;
 

@@ -10,7 +10,7 @@
 #define LAUNCH(gpu, action, matrix, launch)                         \
     ON_GPU(gpu, gpu_check_matrix(gpu, "a tensor", matrix) == F8S_OK \
                     ? gpu_check(gpu, action, launch)                \
-                    : F8S_ERROR_ARGUMENT)
+                    : (gpu)->failure)
 
 static f8s_status set_stream(struct device *device, void *stream) {
     struct gpu *gpu = gpu_of(device);

@@ -219,7 +219,7 @@ static void the_usual_gemm_is_one_launch(void **state) {
     struct device *gpu = open_gpu_device(false);
     for (size_t i = 0; i < COUNT_OF(schemes); i++) {
         struct route route = multiply(
-            gpu, (struct product){schemes[i][0], schemes[i][1], 40, 24, 130, F8S_GEMM_READY,
+            gpu, (struct product){schemes[i][0], schemes[i][1], 40, 24, 136, F8S_GEMM_READY,
                                   .dtype = F8S_BF16, .has_bias = true, .bias_dtype = F8S_BF16,
                                   .accumulate = true, .fast_accumulation = true});
         assert_int_equal(route.other_launches, 0);

@@ -85,7 +85,7 @@ static void assert_all_patterns_convert(struct device *device, f8s_dtype dtype,
     struct copy copy = copy_describe(&scheme, F8S_ROWWISE, F8S_COMPACT, SIDE, SIDE);
     copy_place(&copy, upload(device, NULL, copy_size(&copy)));
     struct cast_job job = {{upload(device, patterns, sizeof patterns), dtype, SIDE, SIDE, SIDE},
-                           .targets = {{&copy}}};
+                           .targets = {{.copy = &copy}}};
     assert_done(device, cast, &job);
     assert_done(device, read, codes, copy.codes, sizeof codes);
     for (int i = 0; i < COUNT; i++)
@@ -119,9 +119,10 @@ static struct sums take_sums(struct device *device, const float *values, int64_t
     struct scheme scheme = {.element = element_e4m3(), .scaling = SCALING_AMAX};
     struct copy copy = copy_describe(&scheme, F8S_COLUMNWISE, F8S_GEMM_READY, rows, cols);
     copy_place(&copy, upload(device, NULL, copy_size(&copy)));
-    struct cast_job job = {source, .probe = {MEASURE_MOMENTS | MEASURE_KURTOSIS, &there->values}};
+    struct cast_job job = {
+        source, .probe = {MEASURE_MOMENTS | MEASURE_KURTOSIS, .summary = &there->values}};
     job.targets[F8S_COLUMNWISE] =
-        (struct cast_target){&copy, .probe = {MEASURE_ERROR, &there->error}};
+        (struct cast_target){&copy, .probe = {MEASURE_ERROR, .summary = &there->error}};
     assert_done(device, cast, &job);
     assert_done(device, outliers, &source,
                 &(struct probe){MEASURE_OUTLIERS, .summary = &there->values});

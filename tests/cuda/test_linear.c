@@ -109,7 +109,8 @@ static f8s_tensor strided_bf16(f8s_tensor tensor) {
 
 /* Two experts share the rig's weight, and the first has no rows. */
 static void run_experts(const struct rig *rig) {
-    f8s_linear_options shape = {sizeof shape, 0, rig->weight.cols, rig->weight.rows};
+    f8s_linear_options shape = {
+        .size = sizeof shape, .in_features = rig->weight.cols, .out_features = rig->weight.rows};
     const int64_t rows[] = {0, rig->input.rows};
     f8s_tensor input = strided_bf16(rig->input), weights[] = {rig->weight, rig->weight};
     f8s_forward_args forward = {.size = sizeof forward,

@@ -9,9 +9,10 @@
 #include "tests/support/sandbox.h"
 
 #define EMULATED_MODULE BUILD_DIR "/tests/standins/libfp8scope_cuda_emulated.so"
-#define RUN_ON(capability, ...)                                          \
-    RUN("env", "STANDIN_GPU=" capability, "LD_PRELOAD=" EMULATED_MODULE, \
-        "ASAN_OPTIONS=verify_asan_link_order=0", __VA_ARGS__)
+static const char preload[] = "LD_PRELOAD=" EMULATED_MODULE;
+#define RUN_ON(capability, ...)                                                               \
+    RUN("env", ("STANDIN_GPU=" capability), preload, "ASAN_OPTIONS=verify_asan_link_order=0", \
+        __VA_ARGS__)
 static const char command[] = BUILD_DIR "/bin/fp8scope";
 
 static void info_names_the_native_recipes(void **state) {
@@ -70,7 +71,7 @@ static void the_example_learns_the_same_on_either_device(void **state) {
 
 static void the_benchmark_runs(void **state) {
     (void)state;
-    struct outcome outcome = RUN_ON("90", "BENCH_SHRINK=1024", BUILD_DIR "/bin/fp8scope_bench",
+    struct outcome outcome = RUN_ON("90", "BENCH_SHRINK=1024", (BUILD_DIR "/bin/fp8scope_bench"),
                                     "--seconds", "0.001", "gpu/cast e4m3/delayed and",
                                     "gpu/gemm 16384x8192x1280", "gpu/watched linear delayed");
     assert_int_equal(outcome.status, 0);

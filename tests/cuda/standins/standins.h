@@ -25,7 +25,7 @@ struct standin_machine {
     int capability;     /* 90 for sm_90 */
     int driver_version; /* 13000 for CUDA 13.0; 0 for no driver */
 };
-void standin_set_machine(struct standin_machine machine);
+void standin_set_machine(struct standin_machine chosen);
 int standin_capability(void);
 
 /* Since the process began. */
