@@ -21,6 +21,7 @@ build_packages=(
 # shellcheck disable=SC2034
 test_packages=(
     "libcmocka-dev module cmocka"
+    "python3-numpy python numpy"
 )
 
 has_command() { command -v "${1%% *}" >/dev/null; }

@@ -1,44 +1,13 @@
 #include "core/cuda_module.h"
 
 #include <dlfcn.h>
-#include <limits.h>
-#include <link.h>
 #include <stdio.h>
-#include <unistd.h>
 
+#include "core/companion.h"
 #include "kernels/cuda/module.h"
 
 #define REFUSE(request, ...) \
     (snprintf((request)->error, sizeof(request)->error, __VA_ARGS__), F8S_ERROR_DEVICE)
-
-/* The folder of the library or command that holds this code. */
-static bool find_own_folder(char folder[PATH_MAX]) {
-    static const char anchor = 0;
-    Dl_info info;
-    struct link_map *object = NULL;
-    if (dladdr1(&anchor, &info, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0])
-        return dlinfo(object, RTLD_DI_ORIGIN, folder) == 0;
-
-    ssize_t length = readlink("/proc/self/exe", folder, PATH_MAX - 1);
-    char *slash = length > 0 ? memrchr(folder, '/', (size_t)length) : NULL;
-    if (slash)
-        *slash = '\0';
-    return slash != NULL;
-}
-
-/* Looks beside the library, then where the command's library would be. */
-static bool find_module(char path[PATH_MAX]) {
-    static const char *const places[] = {"", "/../lib", "/../lib64"};
-    char folder[PATH_MAX];
-    if (!find_own_folder(folder))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        int length = snprintf(path, PATH_MAX, "%s%s/" CUDA_MODULE_FILE, folder, places[i]);
-        if (length < PATH_MAX && access(path, F_OK) == 0)
-            return true;
-    }
-    return false;
-}
 
 /* The module is never unloaded: the CUDA runtime has threads and exit handlers of its own. */
 static f8s_status load_module(struct device_request *request, void **handle) {
@@ -47,7 +16,7 @@ static f8s_status load_module(struct device_request *request, void **handle) {
         return F8S_OK;
 
     char path[PATH_MAX];
-    bool found = find_module(path);
+    bool found = companion_find(CUDA_MODULE_FILE, path);
     *handle = dlopen(found ? path : CUDA_MODULE_FILE, RTLD_NOW | RTLD_LOCAL);
     if (*handle)
         return F8S_OK;

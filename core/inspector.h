@@ -3,12 +3,18 @@
 
 #include "core/layer.h"
 
+/* A GEMM that a program's own library runs. Its state follows this in a larger struct. */
+struct foreign_gemm {
+    void (*run)(struct foreign_gemm *self);
+};
+
 /* A GEMM of a layer, about to run. */
 struct layer_gemm {
     f8s_gemm_kind kind;
     enum pass_mode mode;
     uint32_t micro_batch;
     struct gemm_job job;
+    struct foreign_gemm *foreign; /* if set, it runs in place of the job, which has no result */
     f8s_dtype compute;
     /* The operands before their casts. NULL for one that arrived quantized, and in backward for the
      * input and the weight unless the forward's plan kept the originals. */

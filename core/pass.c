@@ -140,9 +140,7 @@ f8s_status pass_cast(const struct pass *pass, f8s_role role, const struct argume
     return pass_quantize(pass, operand);
 }
 
-/* A dense result stays dense: a scheme that the config gives it rounds it in place. */
-static f8s_status finish_dense(const struct pass *pass, f8s_role role,
-                               const struct matrix *result) {
+f8s_status pass_finish_dense(const struct pass *pass, f8s_role role, const struct matrix *result) {
     struct pass_operand finished = {.request = pass_request(pass, role, result)};
     struct use uses[ORIENTATION_COUNT] = {pass->plan->uses[role][F8S_ROWWISE],
                                           {.scheme = scheme_high()}};
@@ -166,7 +164,7 @@ static f8s_status finish_quantized(const struct pass *pass, f8s_role role,
     struct cast_request request = pass_request(pass, role, result);
     if (is_planned) {
         /* Rounded as the config says, but delivered in the form that its consumer expects. */
-        TRY(finish_dense(pass, role, result));
+        TRY(pass_finish_dense(pass, role, result));
         request.mode = PASS_EVALUATE;
     }
     request.uses = uses;
@@ -224,7 +222,7 @@ f8s_status pass_multiply(const struct pass *pass, f8s_gemm_kind kind, const stru
     TRY(sharding_scatters(&layer->sharding, shape->result) ? run_gemm_and_scatter(layer, &gemm)
                                                            : run_gemm(layer, &gemm));
     return result->quantized ? finish_quantized(pass, shape->result, product, result->quantized)
-                             : finish_dense(pass, shape->result, product);
+                             : pass_finish_dense(pass, shape->result, product);
 }
 
 f8s_status pass_end(const struct pass *pass, bool is_backward,

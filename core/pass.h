@@ -53,6 +53,9 @@ f8s_status pass_multiply(const struct pass *pass, f8s_gemm_kind kind, const stru
                          const struct pass_operand *b, const struct matrix *bias,
                          const struct argument *result, bool accumulate);
 
+/* Gives a result to its quantizer. It stays dense: a scheme in the plan rounds it in place. */
+f8s_status pass_finish_dense(const struct pass *pass, f8s_role role, const struct matrix *result);
+
 /* Shows the inspector, if it watches the layer, the dense tensors of a pass that has run. */
 f8s_status pass_end(const struct pass *pass, bool is_backward,
                     const struct matrix *const tensors[ROLE_COUNT], const struct matrix *bias);

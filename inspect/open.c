@@ -1,4 +1,6 @@
 /* Puts the parts together, as the program's options and the FP8SCOPE_* variables say. */
+#include "inspect/open.h"
+
 #include <stdlib.h>
 
 #include "core/abi.h"
@@ -40,10 +42,11 @@ static f8s_status wants_reload(const f8s_options *options, bool *reload) {
     return FAIL(F8S_ERROR_CONFIG, "FP8SCOPE_RELOAD is '%s'; set it to 1 or 0", value);
 }
 
-static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *options) {
+static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *options,
+                                   const char *run) {
     const char *database = setting(options, "FP8SCOPE_DB", options->database);
     struct watch_options watch = {.database = database ? database : "fp8scope.db",
-                                  .run = setting(options, "FP8SCOPE_RUN", options->run),
+                                  .run = run ? run : setting(options, "FP8SCOPE_RUN", options->run),
                                   .features = options->features};
     char *config = NULL, *plugins = NULL;
     f8s_status status = wants_reload(options, &watch.reload);
@@ -61,7 +64,7 @@ static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *opti
     return status;
 }
 
-f8s_status f8s_open(const f8s_options *options, f8s_context **context) {
+f8s_status context_open(const f8s_options *options, const char *run, f8s_context **context) {
     if (!context)
         return FAIL(F8S_ERROR_ARGUMENT, "f8s_open: `context` is NULL");
     *context = NULL;
@@ -70,10 +73,14 @@ f8s_status f8s_open(const f8s_options *options, f8s_context **context) {
         TRY(struct_import(&ours, sizeof ours, options, "f8s_options"));
     f8s_context *made;
     TRY(context_create(&ours, &made));
-    f8s_status status = inspect_if_asked(made, &ours);
+    f8s_status status = inspect_if_asked(made, &ours, run);
     if (status == F8S_OK)
         *context = made;
     else
         (void)f8s_close(made); /* which has nothing to store, and so leaves the message */
     return status;
+}
+
+f8s_status f8s_open(const f8s_options *options, f8s_context **context) {
+    return context_open(options, NULL, context);
 }

@@ -58,7 +58,7 @@ static f8s_status find_command(const char *name, const struct command **found) {
 /* The command in progress, where the handler of SIGPIPE can see it. */
 static struct call call;
 
-static f8s_status run_command(const struct command *command, char **arguments) {
+static f8s_status parse_and_run(const struct command *command, char **arguments) {
     TRY(call_parse(&call, command, arguments));
     if (!call.help)
         return command->run(&call);
@@ -77,7 +77,7 @@ static f8s_status dispatch(char **arguments) {
     }
     if (strcmp(word, "help") != 0 && strcmp(word, "--help") != 0 && strcmp(word, "-h") != 0) {
         TRY(find_command(word, &command));
-        return run_command(command, arguments + 1);
+        return parse_and_run(command, arguments + 1);
     }
     if (!arguments[1]) {
         print_overview();

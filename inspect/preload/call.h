@@ -23,6 +23,7 @@ struct call_matrix {
     bool is_transposed;           /* it is stored as [depth, lines] */
     int64_t stride, batch_stride; /* in elements */
 
+    bool has_unknown_type;
     f8s_dtype dtype;               /* if it is dense; else that of a dense stand-in for it */
     const char *element, *scaling; /* if it is not: the halves of a scheme's name */
     const void *scales;            /* laid out for cuBLASLt; NULL for a scale of 1 */

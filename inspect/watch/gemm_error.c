@@ -46,7 +46,7 @@ static f8s_status approximate(const struct comparison *c, const struct plan *wha
         TRY(cast_what_if(c, what_if, shape->b, c->gemm->original_b, &b));
         return multiply(c, &a, &b, job->fast_accumulation, product);
     }
-    if (job->bias || job->accumulate || job->result.dtype != F8S_FP32)
+    if (c->gemm->foreign || job->bias || job->accumulate || job->result.dtype != F8S_FP32)
         return multiply(c, job->a, job->b, job->fast_accumulation, product);
     *product = job->result;
     return F8S_OK;

@@ -119,6 +119,13 @@ static f8s_status edit_plan(struct inspector *self, struct layer *layer, struct 
     return F8S_OK;
 }
 
+static f8s_status multiply(struct device *device, const struct layer_gemm *gemm) {
+    if (!gemm->foreign)
+        return DEVICE_CALL(device, gemm, &gemm->job);
+    gemm->foreign->run(gemm->foreign);
+    return F8S_OK;
+}
+
 static f8s_status run_gemm(struct inspector *self, struct layer *layer,
                            const struct layer_gemm *gemm) {
     struct device *device = ((struct watcher *)self)->context->device;
@@ -129,10 +136,10 @@ static f8s_status run_gemm(struct inspector *self, struct layer *layer,
     watched->compute = gemm->compute;
     result->was_accumulated = gemm->job.accumulate;
     if (!result->is_attentive)
-        return DEVICE_CALL(device, gemm, &gemm->job);
+        return multiply(device, gemm);
 
     struct store_span span = span_begin(watched, "gemm", shape->name);
-    TRY(span_end(watched, &span, DEVICE_CALL(device, gemm, &gemm->job)));
+    TRY(span_end(watched, &span, multiply(device, gemm)));
     if (gemm->mode != PASS_TRAINING)
         return F8S_OK;
     bool in_graph;

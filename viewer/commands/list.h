@@ -28,6 +28,7 @@ COMMAND(features)
 COMMAND(scan)
 COMMAND(quantize)
 COMMAND(replay)
+COMMAND(run)
 
 HEADING("This machine")
 COMMAND(info)

@@ -30,7 +30,7 @@ enum fate call_describe(struct gemm_call *call, struct blas_matrix a, struct bla
     const struct call_matrix *all[] = {&call->operands[LEFT], &call->operands[RIGHT],
                                        &call->result};
     for (int i = 0; i <= SIDE_COUNT; i++) {
-        if (!all[i]->dtype)
+        if (all[i]->has_unknown_type)
             return FATE_TYPE;
         if (!is_sound(all[i]))
             return FATE_EMPTY;

@@ -14,10 +14,11 @@ struct call_matrix gpu_matrix(const void *data, cudaDataType type, int64_t strid
     return (struct call_matrix){.data = data,
                                 .stride = stride,
                                 .batch_stride = batch_stride,
-                                .dtype = type == CUDA_R_32F               ? F8S_FP32
-                                         : type == CUDA_R_16F             ? F8S_FP16
-                                         : type == CUDA_R_16BF || element ? F8S_BF16
-                                                                          : 0,
+                                .has_unknown_type = !element && type != CUDA_R_32F &&
+                                                    type != CUDA_R_16F && type != CUDA_R_16BF,
+                                .dtype = type == CUDA_R_32F   ? F8S_FP32
+                                         : type == CUDA_R_16F ? F8S_FP16
+                                                              : F8S_BF16,
                                 .element = element,
                                 .scaling = "tensor"};
 }

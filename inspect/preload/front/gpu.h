@@ -5,7 +5,7 @@
 
 #include "inspect/preload/front/gate.h"
 
-/* Its dtype is 0 if we cannot read the type. Codes get one scale for the tensor. */
+/* If it holds codes, they have one scale for the whole tensor. */
 struct call_matrix gpu_matrix(const void *data, cudaDataType type, int64_t stride,
                               int64_t batch_stride);
 

@@ -10,6 +10,7 @@
 #include "inspect/launcher.h"
 #include "inspect/open.h"
 #include "inspect/preload/module/multiply.h"
+#include "inspect/store.h"
 
 struct run {
     char device[DEVICE_NAME_SIZE];
