@@ -2,6 +2,7 @@
 
 #include "core/pass.h"
 #include "inspect/preload/module/tensor.h"
+#include "inspect/preload/module/turn.h"
 #include "kernels/hadamard.h"
 
 /* An operand of the GEMM. */
@@ -85,9 +86,9 @@ static void run_real(struct foreign_gemm *gemm) {
     struct product *product = (struct product *)gemm;
     struct gemm_call *call = product->call;
     const void *const *replacements = product->replacements;
-    product->has_succeeded = call->run(call, replacements);
+    product->has_succeeded = turn_run(call, replacements);
     if (!product->has_succeeded && (replacements[LEFT] || replacements[RIGHT])) {
-        product->has_succeeded = call->run(call, (const void *const[SIDE_COUNT]){NULL, NULL});
+        product->has_succeeded = turn_run(call, (const void *const[SIDE_COUNT]){NULL, NULL});
         product->was_refused = product->has_succeeded;
     }
     call->has_run = true;

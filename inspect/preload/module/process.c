@@ -1,6 +1,4 @@
-/* The state of a watched process: a run for each device that it multiplies on. One lock covers it
- * all, so the calls of several threads take turns. */
-#include <pthread.h>
+/* The state of a watched process: a run for each device that it multiplies on. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +8,7 @@
 #include "inspect/launcher.h"
 #include "inspect/open.h"
 #include "inspect/preload/module/multiply.h"
+#include "inspect/preload/module/turn.h"
 #include "inspect/store.h"
 
 struct run {
@@ -26,8 +25,6 @@ struct scalar {
     double value;
 };
 
-/* Recursive, as a BLAS may call exit(). */
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct {
     pid_t id;
     ARRAY(struct run) runs;
@@ -65,7 +62,7 @@ static void log_to(struct run *run, const char *name, double value) {
 static void end_process(void) {
     if (process.id != getpid())
         return; /* a forked child, whose lock may be held by a thread that it does not have */
-    pthread_mutex_lock(&lock);
+    turn_begin();
     for (size_t i = 0; i < process.runs.count; i++) {
         struct run *run = &process.runs.items[i];
         end_step(run);
@@ -75,7 +72,7 @@ static void end_process(void) {
     }
     process.runs.count = 0;
     process.has_ended = true;
-    pthread_mutex_unlock(&lock);
+    turn_end();
 }
 
 static f8s_status read_settings(struct run *run, const char **recipe) {
@@ -170,19 +167,19 @@ static enum fate watch_in(struct run *run, struct gemm_call *call) {
 }
 
 static enum fate watch(struct gemm_call *call, struct tally *tally) {
-    pthread_mutex_lock(&lock);
+    turn_begin();
     struct run *run = find_run(call->device, tally);
     enum fate fate = run && run->network.context ? watch_in(run, call) : FATE_FAILED;
-    pthread_mutex_unlock(&lock);
+    turn_end();
     return fate;
 }
 
 static void step(void) {
-    pthread_mutex_lock(&lock);
+    turn_begin();
     process.counts_steps = true;
     for (size_t i = 0; i < process.runs.count; i++)
         end_step(&process.runs.items[i]);
-    pthread_mutex_unlock(&lock);
+    turn_end();
 }
 
 static f8s_status keep_for_first_run(const char *name, double value) {
@@ -201,12 +198,12 @@ static f8s_status keep_for_first_run(const char *name, double value) {
 }
 
 static void log_scalar(const char *name, double value) {
-    pthread_mutex_lock(&lock);
+    turn_begin();
     for (size_t i = 0; i < process.runs.count; i++)
         log_to(&process.runs.items[i], name, value);
     if (process.runs.count == 0 && keep_for_first_run(name, value) != F8S_OK)
         say("a scalar was lost");
-    pthread_mutex_unlock(&lock);
+    turn_end();
 }
 
 const struct preload_module *fp8scope_preload_module(void) {

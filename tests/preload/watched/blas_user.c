@@ -1,4 +1,5 @@
 /* blas_user SCENARIO: multiplies, and exits with 1 if a result is wrong. */
+#include <fenv.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -34,6 +35,7 @@ static void multiply(enum interface interface, bool by_rows, bool flips_a, bool 
     fill(b, 1, K, N, by_rows != flips_b);
     fill(c, 2, M, N, by_rows);
     int order = by_rows ? ROW_MAJOR : COLUMN_MAJOR, of_a = PLAIN + flips_a, of_b = PLAIN + flips_b;
+    feclearexcept(FE_ALL_EXCEPT);
     if (interface == CBLAS)
         cblas_sgemm(order, of_a, of_b, M, N, K, 2, a, LD, b, LD, -1, c, LD);
     else if (interface == WIDE)
@@ -41,6 +43,8 @@ static void multiply(enum interface interface, bool by_rows, bool flips_a, bool 
     else
         sgemm_(flips_a ? "T" : "N", flips_b ? "T" : "N", &(int){M}, &(int){N}, &(int){K},
                &(float){2}, a, &(int){LD}, b, &(int){LD}, &(float){-1}, c, &(int){LD});
+    if (fetestexcept(FE_ALL_EXCEPT)) /* these sums are exact, so a flag would be the watcher's */
+        exit(1);
 
     for (int i = 0; i < M * N; i++) {
         float expected = -operand_value(2, i / N, i % N, true);

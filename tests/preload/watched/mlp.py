@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 
+np.seterr(all="raise")
 random = np.random.default_rng(0)
 x = random.standard_normal((48, 32), dtype=np.float32)
 target = x @ random.standard_normal((32, 8), dtype=np.float32)  # a GEMM that never comes again
