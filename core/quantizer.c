@@ -148,8 +148,13 @@ f8s_status cast_aside(struct layer *layer, const struct cast_request *like,
     if (probe)
         request.cast_probes[orientation] = *probe;
     struct cast_job job = {.source = *source, .seed = use->scheme.seeded, .earlier = DELAYED_LIVE};
-    if (use->scheme.scaling == SCALING_DELAYED)
-        TRY(lend_history(&layer->casters[like->role], true, &job));
+    if (use->scheme.scaling == SCALING_DELAYED) {
+        /* A history that the tensor's first cast is about to make starts as that cast's will. */
+        const struct caster *caster = &layer->casters[like->role];
+        const struct scheme *planned = planned_history(&layer->plan, like->role);
+        job.seed |= planned && planned->seeded;
+        TRY(lend_history(caster, !planned || caster->has_run, &job));
+    }
     return cast_copies(layer, &request, job);
 }
 

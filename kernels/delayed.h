@@ -11,6 +11,7 @@ enum { DELAYED_EARLIER_COUNT = 32, DELAYED_LIVE = -1 };
 struct delayed_state {
     float amax;                           /* of the casts since the last update */
     float basis;                          /* what delayed_scale() divides by */
+    float worst_amax, worst_basis;        /* of the step's update with the largest such ratio */
     int32_t next;                         /* the oldest place in the history */
     float earlier[DELAYED_EARLIER_COUNT]; /* the basis before each update, for recomputation */
     /* A ring of `length` amaxes follows. */
@@ -35,11 +36,22 @@ PORTABLE float delayed_basis(const struct delayed_state *state, int earlier) {
     return earlier == DELAYED_LIVE ? state->basis : state->earlier[earlier];
 }
 
+/* Whether `amax` stands higher over `basis` than at any update of the step so far. */
+PORTABLE bool delayed_is_worst(float amax, float basis, float worst_amax, float worst_basis) {
+    return worst_amax == 0 || isinf(amax) ||
+           (double)amax * worst_basis > (double)worst_amax * basis;
+}
+
 /* The step's update number `update`, from 0. A tensor that was idle or all zeros does not age its
  * history, and an Inf in the history holds the scale where it is. */
 PORTABLE void delayed_update(struct delayed_entry entry, float amax, int64_t update) {
     struct delayed_state *state = entry.state;
     state->earlier[update % DELAYED_EARLIER_COUNT] = state->basis;
+    if (update == 0 ||
+        delayed_is_worst(amax, state->basis, state->worst_amax, state->worst_basis)) {
+        state->worst_amax = amax;
+        state->worst_basis = state->basis;
+    }
     state->amax = 0;
     if (amax == 0)
         return;

@@ -27,10 +27,20 @@ f8s_status scales_read(struct watched_layer *layer, struct journal *journal) {
         TRY(ledger_take(ledger, &tensor->scale));
         TRY(DEVICE_CALL(ledger->device, move, ledger_address(ledger, tensor->scale), state,
                         sizeof(struct scale_reading)));
-        TRY(ARRAY_PUSH(&journal->scale_checks, (struct scale_check){tensor, *scheme}));
+        TRY(ARRAY_PUSH(&journal->scale_checks,
+                       (struct scale_check){tensor, *scheme, watcher->context->updates > 0}));
         layer->journal = watcher->open_journal;
     }
     return F8S_OK;
+}
+
+/* Of the stretches between the step's updates, the one whose amax stood highest over its basis. */
+static struct scale_reading worst_of(const struct scale_check *check,
+                                     const struct scale_reading *last) {
+    if (!check->was_updated ||
+        delayed_is_worst(last->amax, last->basis, last->worst_amax, last->worst_basis))
+        return *last;
+    return (struct scale_reading){.amax = last->worst_amax, .basis = last->worst_basis};
 }
 
 /* The amax as a multiple of the largest value that the scale can represent. */
@@ -72,17 +82,18 @@ f8s_status report_scales(struct watcher *watcher, const struct journal *journal,
     for (size_t i = 0; i < journal->scale_checks.count; i++) {
         const struct scale_check *check = &journal->scale_checks.items[i];
         struct watched_tensor *tensor = check->tensor;
-        const struct scale_reading *reading = snapshot_cell(
-            &journal->snapshots[LEDGER_SCALES], &watcher->ledgers[LEDGER_SCALES], tensor->scale);
-        enum scale_health health = judge(&check->scheme, reading);
-        if (reading->amax == 0 || health == tensor->scale_health)
+        struct scale_reading reading =
+            worst_of(check, snapshot_cell(&journal->snapshots[LEDGER_SCALES],
+                                          &watcher->ledgers[LEDGER_SCALES], tensor->scale));
+        enum scale_health health = judge(&check->scheme, &reading);
+        if (reading.amax == 0 || health == tensor->scale_health)
             continue;
         tensor->scale_health = health;
         if (health == SCALE_FOLLOWS)
             continue;
         *any = true;
         char message[MESSAGE_SIZE];
-        describe(health, &check->scheme, reading, message);
+        describe(health, &check->scheme, &reading, message);
         TRY(store_event(watcher->store, tensor->owner->name, role_name(tensor->role),
                         health == SCALE_FROZEN ? "scale_frozen" : "scale_lagging", message));
     }

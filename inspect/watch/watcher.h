@@ -59,12 +59,13 @@ enum ledger_kind { LEDGER_SUMMARIES, LEDGER_HISTOGRAMS, LEDGER_SCALES, LEDGER_CO
 
 /* The start of a struct delayed_state. */
 struct scale_reading {
-    float amax, basis;
+    float amax, basis, worst_amax, worst_basis;
 };
 
 struct scale_check {
     struct watched_tensor *tensor;
     struct scheme scheme;
+    bool was_updated; /* in mid-step; if not, the reading's worst is of an earlier step */
 };
 
 /* One step, from its start until it is in the store. */

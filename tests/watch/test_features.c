@@ -97,6 +97,24 @@ static void a_what_if_gives_what_the_recipe_would(void **state) {
     }
 }
 
+/* TransformerEngine's configs name the active recipe, and its first step has no history yet. */
+static void a_what_if_of_the_delayed_recipe_in_use_is_the_plain_statistic(void **state) {
+    (void)state;
+    static const char *const recipes[] = {"delayed", "delayed+seeded"};
+    for (size_t i = 0; i < sizeof recipes / sizeof *recipes; i++) {
+        struct rig rig = watched_rig(
+            recipes[i], "s: {LogFp8TensorStats: {tensors: [activation, weight, gradient],\n"
+                        "      stats: [scale_inv_max, fp8_delayed_scaling_scale_inv_max]}}");
+        train_step(&rig);
+        train_step(&rig);
+        finish(&rig);
+        assert_string_equal(rows_of("SELECT count(*), sum(same) FROM (SELECT count(*) = 2 AND "
+                                    "min(value) = max(value) AS same FROM stats "
+                                    "WHERE stat LIKE '%%inv_max' GROUP BY step, tensor)"),
+                            "6|6\n");
+    }
+}
+
 /* The error of `result`, less `offset`, against the float64 product of a(i, k) and b(j, k). */
 struct strided {
     const float *values;
@@ -262,6 +280,27 @@ static void scale_events_say_when_trouble_starts(void **state) {
     assert_contains(rows_of("SELECT message FROM events WHERE step = 4"), "wastes 10 binades");
 }
 
+static void scale_events_see_past_updates_within_a_step(void **state) {
+    (void)state;
+    static const float amaxes[][3] = {{1, 1, 1}, {1, 16, 16}, {16, 16, 16}, {INFINITY, 16, 16}};
+    for (int ends_in_update = 0; ends_in_update < 2; ends_in_update++) {
+        struct rig rig = watched_rig("delayed", "s: {LogTensorStats: {start_step: 100}}");
+        for (int step = 0; step < 4; step++) {
+            for (int part = 0; part < 3; part++) {
+                tensor_fill(&rig.input, amaxes[step][part]);
+                rig_forward(&rig, 0);
+                if (part < 2 || ends_in_update)
+                    assert_ok(f8s_update_scales(rig.context));
+            }
+            assert_ok(f8s_step(rig.context));
+        }
+        finish(&rig);
+        assert_string_equal(rows_of("SELECT step, tensor, kind FROM events"),
+                            "1|input|scale_lagging\n3|input|scale_frozen\n");
+        assert_int_equal(remove(DATABASE), 0);
+    }
+}
+
 static void a_scale_event_alone_makes_a_partial_step(void **state) {
     (void)state;
     struct rig rig = watched_rig("delayed", "s: {LogTensorStats: {start_step: 100}}");
@@ -328,6 +367,7 @@ int main(void) {
         sandboxed_test(a_copy_made_by_a_later_forward_is_measured_once),
         sandboxed_test(only_copies_that_are_cast_have_cast_rows),
         sandboxed_test(a_what_if_gives_what_the_recipe_would),
+        sandboxed_test(a_what_if_of_the_delayed_recipe_in_use_is_the_plain_statistic),
         sandboxed_test(gemm_error_leaves_out_bias_and_accumulation),
         sandboxed_test(an_operand_that_arrives_quantized_is_still_measured),
         sandboxed_test(a_histogram_counts_exponents),
@@ -337,6 +377,7 @@ int main(void) {
         sandboxed_test(a_dump_that_fails_warns_once_and_training_goes_on),
         sandboxed_test(a_trace_has_a_span_for_each_piece_of_work),
         sandboxed_test(scale_events_say_when_trouble_starts),
+        sandboxed_test(scale_events_see_past_updates_within_a_step),
         sandboxed_test(a_scale_event_alone_makes_a_partial_step),
         sandboxed_test(no_logging_feature_changes_a_bit),
         sandboxed_test(a_layer_without_rows_is_watched_like_any_other),
