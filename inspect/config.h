@@ -70,6 +70,10 @@ int config_section_count(const struct config *config);
 const char *config_section_name(const struct config *config, int section);
 bool config_section_is_enabled(const struct config *config, int section);
 
+/* Asks each `watch` callback what it wants, and does none of it. That finds the mistakes which only
+ * a feature can see, and which a run reports when it makes a layer that the rule selects. */
+f8s_status config_rehearse_watches(const struct config *config);
+
 /* The rules whose sections select a layer, in the config's order. The caller frees `items`. */
 struct rule_list {
     const struct rule **items;

@@ -115,7 +115,7 @@ typedef struct f8s_feature {
 
     /* Each may be NULL. The first two say what is to happen at a site whenever the schedule makes
      * it due. Their answers may be remembered, so they depend on the site's place and parameters
-     * alone. */
+     * alone. `fp8scope check` calls `watch` too, on a layer called "". */
     f8s_status (*plan)(const f8s_site *site);
     f8s_status (*watch)(const f8s_site *site);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "inspect/config/rehearse.h"
 #include "inspect/config/section.h"
 #include "inspect/config/source.h"
 
@@ -206,4 +207,10 @@ f8s_status config_match(const struct config *config, const char *layer, struct r
     candidate_layer_release(&candidate);
     free(found.indices.items);
     return status;
+}
+
+f8s_status config_rehearse_watches(const struct config *config) {
+    for (size_t i = 0; i < config->array.rules.count; i++)
+        TRY(rule_rehearse_watch(&config->array.rules.items[i]));
+    return F8S_OK;
 }

@@ -89,8 +89,7 @@ static f8s_status add_task(const f8s_site *base, enum task_kind kind, const char
 
 static f8s_status add_file_task(const f8s_site *base, enum task_kind kind, const char *statistic,
                                 const char *directory, const struct file_order *given) {
-    if (!directory || !*directory)
-        return FAIL(F8S_ERROR_CONFIG, "`directory` is empty");
+    TRY(site_check_directory(directory));
     size_t size = strlen(directory) + 1;
     struct file_order *order = malloc(sizeof *order + size);
     if (!order)

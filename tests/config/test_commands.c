@@ -60,6 +60,20 @@ static void check_takes_layers_and_recipe_from_a_run(void **state) {
     assert_contains(plan.out, "a,fprop,input,e4m3/row,");
 }
 
+static void check_finds_what_only_a_feature_can(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"s: {CaptureOnAnomaly: {above: 3}}", "c.yaml:1: CaptureOnAnomaly: give `stats` together"},
+        {"s: {CaptureOnAnomaly: {stats: mse}}", "c.yaml:1: CaptureOnAnomaly: give `stats`"},
+        {"s:\n  DumpTensors: {directory: ''}", "c.yaml:2: DumpTensors: `directory` is empty"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        write_text("c.yaml", cases[i][0]);
+        struct outcome outcome = FP8SCOPE("check", "c.yaml");
+        assert_int_equal(outcome.status, 2);
+        assert_contains(outcome.err, cases[i][1]);
+    }
+}
+
 static void check_reports_mistakes(void **state) {
     (void)state;
     write_text("c.yaml", "s:\n  \"Fake\\eQuant\": {}\n");
@@ -96,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         sandboxed_test(check_shows_the_plan_and_its_sources),
         sandboxed_test(check_takes_layers_and_recipe_from_a_run),
+        sandboxed_test(check_finds_what_only_a_feature_can),
         sandboxed_test(check_reports_mistakes),
         sandboxed_test(the_example_configs_load),
         sandboxed_test(features_lists_the_tables),

@@ -156,6 +156,7 @@ static f8s_status check_config(struct check *check) {
     const struct call *call = check->call;
     TRY(registry_for_call(call, &check->registry));
     TRY(config_load(check->registry, call->operands[0], &check->config));
+    TRY(config_rehearse_watches(check->config));
     TRY(choose_layers_and_recipe(check));
     TRY(device_open(flag_text(call, "device"), false, &check->device));
     check->has_matched = calloc((size_t)config_section_count(check->config) + 1, sizeof(bool));
