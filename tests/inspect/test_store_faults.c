@@ -113,6 +113,21 @@ static void a_killed_writer_leaves_whole_steps(void **state) {
         "");
 }
 
+static void steps_are_committed_while_the_job_hangs(void **state) {
+    (void)state;
+    struct store *store = logbook_open("a.db", "r");
+    for (int64_t step = 0; step < 3; step++) {
+        gather_step(store, step);
+        logbook_step(store, step, 1);
+    }
+    /* They are due within a second; the patience is for a busy machine. */
+    for (int wait = 0; wait < 200 && sql_number("a.db", "SELECT count(*) FROM scalars") < 3; wait++)
+        usleep(50000);
+    assert_string_equal(sql_text("a.db", "SELECT step FROM scalars"), "0\n1\n2\n");
+    assert_whole_steps();
+    assert_ok(store_close(store));
+}
+
 static void limit_file_size(rlim_t size) {
     struct rlimit limit;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &limit), 0);
@@ -283,6 +298,7 @@ static void a_truncated_file_is_reported(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         sandboxed_test(a_killed_writer_leaves_whole_steps),
+        sandboxed_test(steps_are_committed_while_the_job_hangs),
         sandboxed_test(a_full_disk_gives_one_error_and_logging_resumes),
         sandboxed_test(an_unwritable_path_is_named),
         sandboxed_test(readers_work_from_a_read_only_folder),
