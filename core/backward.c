@@ -63,7 +63,8 @@ f8s_status backward_check(f8s_linear *linear, const f8s_backward_args *args,
                                    .mode = PASS_TRAINING,
                                    .micro_batch = linear->layer.backwards,
                                    .earlier = DELAYED_LIVE,
-                                   .compute = backward->saved.form.dtypes[F8S_INPUT]};
+                                   .compute = backward->saved.form.dtypes[F8S_INPUT],
+                                   .saved = args->saved};
     return pass_check_operand(&backward->pass, F8S_GRAD_OUTPUT, &backward->grad_output,
                               wanted_copies(backward));
 }

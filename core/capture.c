@@ -12,6 +12,9 @@ static const struct file_format capture_format = {"capture", 1};
 
 enum { DELAYED_HEAD = 2 }; /* the amax and the basis */
 
+static const char *const cast_in_keys[SAVED_ROLE_COUNT] = {"input_micro_batch",
+                                                           "weight_micro_batch"};
+
 struct key {
     char text[48];
 };
@@ -53,10 +56,14 @@ static f8s_status declare_history(struct safetensors_writer *writer, const struc
                            &(struct stored_tensor){name.text, STORED_F32, 1, {length}, NULL});
 }
 
+/* The scales may have moved since a forward cast the input or the weight. */
 static f8s_status write_history(struct safetensors_writer *writer, struct layer *layer,
-                                f8s_role role) {
+                                f8s_role role, const uint32_t cast_in[SAVED_ROLE_COUNT]) {
+    int earlier = DELAYED_LIVE;
+    if ((int)role < SAVED_ROLE_COUNT) /* a capture with a later scale is better than none */
+        (void)history_find_earlier(layer, cast_in[role], &earlier);
     struct history_values values;
-    TRY(history_export(layer->context, &layer->casters[role].history, &values));
+    TRY(history_export(layer->context, &layer->casters[role].history, earlier, &values));
     struct key name = delayed_key(role);
     float head[DELAYED_HEAD] = {values.amax, values.basis};
     f8s_status status = safetensors_write(writer, name.text, head, sizeof head);
@@ -69,11 +76,18 @@ static f8s_status write_history(struct safetensors_writer *writer, struct layer 
 
 static f8s_status write_contents(struct safetensors_writer *writer, struct layer *layer,
                                  const struct layer_pass *pass, const char *reason) {
+    uint32_t cast_in[SAVED_ROLE_COUNT] = {pass->micro_batch,
+                                          pass->micro_batch - (uint32_t)pass->weight_age};
+    if (pass->saved)
+        TRY(saved_read_cast_in(layer->context->device, pass->saved, cast_in));
     TRY(file_format_mark(&capture_format, writer));
     TRY(safetensors_set_metadata(writer, "layer", layer->name));
     TRY(safetensors_set_metadata(writer, "reason", reason));
     TRY(write_integer(writer, "step", layer->context->step));
     TRY(write_integer(writer, "micro_batch", pass->micro_batch));
+    for (int role = 0; role < SAVED_ROLE_COUNT; role++)
+        if (cast_in[role] != pass->micro_batch)
+            TRY(write_integer(writer, cast_in_keys[role], cast_in[role]));
     TRY(write_integer(writer, "seed", (int64_t)layer->context->seed));
     TRY(write_plan(writer, pass->plan));
     for (int role = 0; role < ROLE_COUNT; role++)
@@ -84,7 +98,7 @@ static f8s_status write_contents(struct safetensors_writer *writer, struct layer
             TRY(declare_history(writer, layer, role));
     for (int role = 0; role < ROLE_COUNT; role++)
         if (layer->casters[role].history.entry.state)
-            TRY(write_history(writer, layer, role));
+            TRY(write_history(writer, layer, role, cast_in));
     return F8S_OK;
 }
 
@@ -135,6 +149,12 @@ f8s_status capture_read(const struct safetensors *file, struct capture *capture)
     TRY(read_integer(file, "seed", INT64_MIN, INT64_MAX, &seed));
     capture->micro_batch = (uint32_t)micro_batch;
     capture->seed = (uint64_t)seed;
+    for (int role = 0; role < SAVED_ROLE_COUNT; role++) {
+        int64_t cast_in = micro_batch;
+        if (safetensors_metadata(file, cast_in_keys[role]))
+            TRY(read_integer(file, cast_in_keys[role], 0, INT32_MAX, &cast_in));
+        capture->cast_in[role] = (uint32_t)cast_in;
+    }
     return read_plan(file, &capture->plan);
 }
 
@@ -161,7 +181,8 @@ f8s_status capture_restore(struct safetensors *file, const struct capture *captu
     TRY(f8s_set_step(layer->context, capture->step));
     for (int role = 0; role < ROLE_COUNT; role++)
         TRY(restore_history(file, layer, role));
-    layer->forwards = layer->backwards = capture->micro_batch;
+    layer->forwards = capture->cast_in[F8S_INPUT];
+    layer->backwards = capture->micro_batch;
     if (same_plan) {
         uint32_t keep_originals = layer->plan.keep_originals;
         layer->plan = capture->plan;

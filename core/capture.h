@@ -4,6 +4,7 @@
 
 #include "core/inspector.h"
 #include "core/safetensors.h"
+#include "core/saved.h"
 
 /* Writes a pass that has just run, and whose matrices are on the host. It has input and weight. */
 f8s_status capture_write(const char *path, struct layer *layer, const struct layer_pass *pass,
@@ -13,6 +14,7 @@ struct capture {
     const char *layer, *reason; /* the file's own text */
     int64_t step;
     uint32_t micro_batch;
+    uint32_t cast_in[SAVED_ROLE_COUNT]; /* the forwards that cast the input and the weight */
     uint64_t seed;
     struct plan plan;
 };

@@ -75,7 +75,7 @@ static f8s_status export_layer(struct layer_state *state) {
         if (!caster->history.entry.state)
             continue;
         struct history_values values;
-        TRY(history_export(state->layer->context, &caster->history, &values));
+        TRY(history_export(state->layer->context, &caster->history, DELAYED_LIVE, &values));
         state->seeded[role] = caster->history.seed;
         state->amax[role] = values.amax;
         state->basis[role] = values.basis;

@@ -116,17 +116,20 @@ static f8s_status compute(f8s_linear *linear, const struct forward *forward) {
     struct pass_operand input, weight;
     TRY(cast_operand(linear, forward, F8S_INPUT, &input));
     TRY(cast_operand(linear, forward, F8S_WEIGHT, &weight));
+    uint32_t cast_in[SAVED_ROLE_COUNT] = {pass->micro_batch, weight.request.micro_batch};
     if (forward->bytes) {
         TRY(save(device, &forward->saved, F8S_INPUT, &input));
         TRY(save(device, &forward->saved, F8S_WEIGHT, &weight));
-        TRY(saved_write_header(linear, &forward->saved, forward->bytes));
+        TRY(saved_write_header(linear, &forward->saved, cast_in, forward->bytes));
     }
     const struct matrix *bias = argument_dense(&forward->bias);
     TRY(pass_multiply(pass, F8S_FPROP, &input, &weight, bias, &forward->output, false));
     const struct matrix *tensors[ROLE_COUNT] = {[F8S_INPUT] = input.original,
                                                 [F8S_WEIGHT] = weight.original,
                                                 [F8S_OUTPUT] = argument_dense(&forward->output)};
-    return pass_end(pass, false, tensors, bias);
+    struct pass ended = *pass;
+    ended.weight_age = (int32_t)(cast_in[F8S_INPUT] - cast_in[F8S_WEIGHT]);
+    return pass_end(&ended, false, tensors, bias);
 }
 
 f8s_status forward_run(f8s_linear *linear, const struct forward *forward) {

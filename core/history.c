@@ -82,12 +82,12 @@ f8s_status history_fit(f8s_context *context, struct history *history, const stru
     return F8S_OK;
 }
 
-f8s_status history_export(f8s_context *context, const struct history *history,
+f8s_status history_export(f8s_context *context, const struct history *history, int earlier,
                           struct history_values *values) {
     struct delayed_state *state;
     TRY(download(context, history, &state));
     int32_t length = history->entry.length;
-    *values = (struct history_values){state->amax, state->basis, length,
+    *values = (struct history_values){state->amax, delayed_basis(state, earlier), length,
                                       calloc((size_t)length, sizeof(float))};
     if (values->amaxes)
         unroll(state, length, values->amaxes, length);

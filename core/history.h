@@ -25,8 +25,9 @@ struct history_values {
     float *amaxes; /* oldest first, and 0 where there is none yet */
 };
 
-/* Waits for the device. The caller frees values->amaxes. The history must have state. */
-f8s_status history_export(struct f8s_context *context, const struct history *history,
+/* Waits for the device. The caller frees values->amaxes. The history must have state. `earlier`
+ * chooses the basis, as in struct cast_job. */
+f8s_status history_export(struct f8s_context *context, const struct history *history, int earlier,
                           struct history_values *values);
 
 /* Replaces the state. The next cast fits it to the scheme then in force. */
@@ -38,5 +39,5 @@ f8s_status history_import(struct f8s_context *context, struct history *history,
 f8s_status histories_update(struct f8s_context *context);
 
 /* Where a layer's histories keep the basis that its forward number `forward` of this step saw, as
- * struct cast_job takes it. */
+ * struct cast_job takes it. If that is too long ago, it fails and gives the oldest. */
 f8s_status history_find_earlier(const struct layer *layer, uint32_t forward, int *earlier);

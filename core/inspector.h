@@ -29,6 +29,8 @@ struct layer_pass {
     const struct plan *plan;
     const struct matrix *tensors[ROLE_COUNT]; /* NULL where the pass has no such dense tensor */
     const struct matrix *bias;
+    int32_t weight_age; /* of a forward: how many before it cast the weight that it found cached */
+    const void *saved;  /* of a Linear's backward: its forward's bytes */
 };
 
 /* An inspector's own state follows this in a larger struct. */

@@ -229,8 +229,13 @@ f8s_status pass_end(const struct pass *pass, bool is_backward,
                     const struct matrix *const tensors[ROLE_COUNT], const struct matrix *bias) {
     if (!pass->layer->inspection)
         return F8S_OK;
-    struct layer_pass shown = {is_backward, pass->mode, pass->micro_batch,
-                               pass->plan,  {NULL},     bias};
+    struct layer_pass shown = {.is_backward = is_backward,
+                               .mode = pass->mode,
+                               .micro_batch = pass->micro_batch,
+                               .plan = pass->plan,
+                               .bias = bias,
+                               .weight_age = pass->weight_age,
+                               .saved = pass->saved};
     for (int role = 0; role < ROLE_COUNT; role++) /* a sum over ranks is not this pass's alone */
         shown.tensors[role] =
             sharding_scatters(&pass->layer->sharding, role) ? NULL : tensors[role];

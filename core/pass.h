@@ -13,6 +13,8 @@ struct pass {
     uint32_t micro_batch;
     int earlier; /* as in struct cast_job */
     f8s_dtype compute;
+    int32_t weight_age; /* these two as in struct layer_pass */
+    const void *saved;
 };
 
 /* An operand on its way to the GEMMs. */

@@ -10,9 +10,10 @@ struct header {
     uint64_t checksum; /* of the rest */
     uint64_t layer;
     int64_t rows;
+    uint32_t cast_in[SAVED_ROLE_COUNT];
     struct saved_form form;
 };
-_Static_assert(sizeof(struct header) == 24 + sizeof(struct plan) + 4,
+_Static_assert(sizeof(struct header) == 32 + sizeof(struct plan) + 4,
                "the checksum reads no padding");
 
 static size_t header_size(void) {
@@ -83,12 +84,23 @@ static void remember(struct saved_memory *memory, const struct saved_form *form,
     memory->outstanding++;
 }
 
-f8s_status saved_write_header(f8s_linear *linear, const struct saved *saved, void *bytes) {
+f8s_status saved_write_header(f8s_linear *linear, const struct saved *saved,
+                              const uint32_t cast_in[SAVED_ROLE_COUNT], void *bytes) {
     f8s_context *context = linear->layer.context;
-    struct header header = {.layer = layer_mark(linear), .rows = saved->rows, .form = saved->form};
+    struct header header = {.layer = layer_mark(linear),
+                            .rows = saved->rows,
+                            .cast_in = {cast_in[F8S_INPUT], cast_in[F8S_WEIGHT]},
+                            .form = saved->form};
     header.checksum = header_checksum(&header);
     remember(&linear->saved_memory, &saved->form, context->step_serial);
     return DEVICE_CALL(context->device, write, bytes, &header, sizeof header);
+}
+
+f8s_status saved_read_cast_in(struct device *device, const void *bytes,
+                              uint32_t cast_in[SAVED_ROLE_COUNT]) {
+    return DEVICE_CALL(device, read, cast_in,
+                       (const char *)bytes + offsetof(struct header, cast_in),
+                       SAVED_ROLE_COUNT * sizeof *cast_in);
 }
 
 static f8s_status read_form(const f8s_linear *linear, const void *bytes, int64_t rows,

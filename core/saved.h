@@ -40,7 +40,13 @@ void saved_describe(const struct f8s_linear *linear, struct saved *saved);
 /* Checks the caller's buffer, and points the copies into it. */
 f8s_status saved_place(struct saved *saved, const void *bytes, size_t size);
 
-f8s_status saved_write_header(struct f8s_linear *linear, const struct saved *saved, void *bytes);
+/* `cast_in` has the micro-batches in which the input and the weight were cast. */
+f8s_status saved_write_header(struct f8s_linear *linear, const struct saved *saved,
+                              const uint32_t cast_in[SAVED_ROLE_COUNT], void *bytes);
+
+/* Waits for the device. The bytes have passed saved_open(). */
+f8s_status saved_read_cast_in(struct device *device, const void *bytes,
+                              uint32_t cast_in[SAVED_ROLE_COUNT]);
 
 /* Describes and places what a forward of `rows` rows saved, or says why the bytes are not that. */
 f8s_status saved_open(const struct f8s_linear *linear, const void *bytes, size_t size, int64_t rows,

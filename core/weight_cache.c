@@ -27,6 +27,7 @@ f8s_status weight_cache_cast(struct weight_cache *cache, const struct pass *pass
     if (unchanged && !weight->quantized && cache_serves(cache, pass, weight, wanted)) {
         TRY(pass_describe(pass, F8S_WEIGHT, weight, cache->orientations, operand));
         operand_place(&operand->operand, cache->memory.memory);
+        operand->request.micro_batch = cache->micro_batch;
         return F8S_OK;
     }
     if (pass->mode != PASS_RECOMPUTE)
@@ -41,6 +42,7 @@ f8s_status weight_cache_cast(struct weight_cache *cache, const struct pass *pass
     *cache = (struct weight_cache){.memory = cache->memory,
                                    .orientations = wanted,
                                    .mode = pass->mode,
+                                   .micro_batch = pass->micro_batch,
                                    .step_serial = pass->layer->context->step_serial,
                                    .plan_version = pass->layer->plan_version,
                                    .dtype = weight->matrix.dtype,

@@ -10,6 +10,7 @@ struct weight_cache {
     struct buffer memory;
     unsigned orientations; /* that it holds; 0 if it is empty */
     enum pass_mode mode;   /* of the forward that filled it */
+    uint32_t micro_batch;  /* likewise */
     uint64_t step_serial, plan_version;
     f8s_dtype dtype, compute;
 };

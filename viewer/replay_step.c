@@ -119,6 +119,34 @@ static f8s_status run_backward(const struct replay_step *step, f8s_linear *linea
     return f8s_linear_backward(linear, &backward);
 }
 
+/* Runs a forward into a `saved` of its own, which the caller frees. */
+static f8s_status run_forward(f8s_linear *linear, f8s_forward_args *forward) {
+    size_t saved_size;
+    TRY(f8s_linear_saved_size(linear, forward, &saved_size));
+    forward->saved_size = saved_size;
+    forward->saved = malloc(saved_size);
+    return forward->saved ? f8s_linear_forward(linear, forward) : FAIL_MEMORY();
+}
+
+static bool weight_was_cached(const struct replay_step *step) {
+    return step->is_capture &&
+           step->capture.cast_in[F8S_WEIGHT] != step->capture.cast_in[F8S_INPUT];
+}
+
+/* A forward of no rows casts the weight with the random bits of the micro-batch that did. */
+static f8s_status cache_weight(const struct replay_step *step, f8s_linear *linear) {
+    f8s_tensor weight = whole(&step->weight);
+    f8s_tensor input = f8s_tensor_dense(step->input.dtype, NULL, 0, weight.cols);
+    f8s_tensor output = f8s_tensor_dense(F8S_FP32, NULL, 0, weight.rows);
+    f8s_forward_args forward = {
+        .size = sizeof forward, .input = &input, .weight = &weight, .output = &output};
+    linear->layer.forwards = step->capture.cast_in[F8S_WEIGHT];
+    f8s_status status = run_forward(linear, &forward);
+    linear->layer.forwards = step->capture.cast_in[F8S_INPUT];
+    free(forward.saved);
+    return status;
+}
+
 static f8s_status run_micro_batch(const struct replay_step *step, f8s_linear *linear, int64_t index,
                                   int64_t count, const struct results *results) {
     f8s_tensor input = part_of(&step->input, index, count);
@@ -126,19 +154,13 @@ static f8s_status run_micro_batch(const struct replay_step *step, f8s_linear *li
     f8s_tensor bias = step->has_bias ? whole(&step->bias) : (f8s_tensor){0};
     f8s_tensor output = part_of(&results->of[RESULT_OUTPUT], index, count);
     f8s_forward_args forward = {.size = sizeof forward,
-                                .flags = index > 0 ? F8S_WEIGHT_UNCHANGED : 0,
+                                .flags =
+                                    index > 0 || weight_was_cached(step) ? F8S_WEIGHT_UNCHANGED : 0,
                                 .input = &input,
                                 .weight = &weight,
                                 .bias = step->has_bias ? &bias : NULL,
                                 .output = &output};
-    size_t saved_size;
-    TRY(f8s_linear_saved_size(linear, &forward, &saved_size));
-    forward.saved_size = saved_size;
-    forward.saved = malloc(saved_size);
-    if (!forward.saved)
-        return FAIL_MEMORY();
-
-    f8s_status status = f8s_linear_forward(linear, &forward);
+    f8s_status status = run_forward(linear, &forward);
     if (status == F8S_OK && step->has_backward)
         status = run_backward(step, linear, &forward, index, count, results);
     free(forward.saved);
@@ -153,6 +175,8 @@ f8s_status replay_step_run(const struct replay_step *step, f8s_context *context,
     TRY(fit_linear(step, context, &linear));
     if (step->is_capture)
         TRY(capture_restore(step->file, &step->capture, &linear->layer, same_plan));
+    if (weight_was_cached(step))
+        TRY(cache_weight(step, linear));
     TRY(allocate_results(step, results));
     for (int64_t i = 0; i < micro_batches; i++)
         TRY(run_micro_batch(step, linear, i, micro_batches, results));

@@ -96,7 +96,7 @@ static const char *carrier(const struct anomaly *anomaly, const struct layer_pas
 
 /* Writes the event's message, and gives its kind. */
 static const char *describe(const struct anomaly *anomaly, const struct layer_pass *host,
-                            char message[MESSAGE_SIZE]) {
+                            bool was_accumulated, char message[MESSAGE_SIZE]) {
     const char *tensor = role_name(anomaly->role);
     if (anomaly->task->statistic) {
         const f8s_trigger *trigger = &anomaly->task->order->trigger;
@@ -111,10 +111,12 @@ static const char *describe(const struct anomaly *anomaly, const struct layer_pa
     const char *source = carrier(anomaly, host);
     int length = snprintf(message, MESSAGE_SIZE, "%s has %.0f NaN or Inf value(s), ", tensor,
                           anomaly->value);
-    snprintf(message + length, MESSAGE_SIZE - (size_t)length, "%s%s",
-             source ? "which the layer received in its "
-                    : "which the layer made from finite operands",
-             source ? source : "");
+    size_t room = MESSAGE_SIZE - (size_t)length;
+    if (source)
+        snprintf(message + length, room, "which the layer received in its %s", source);
+    else
+        snprintf(message + length, room, "which the layer made from finite operands%s",
+                 was_accumulated ? ", unless the buffer that it adds to had them already" : "");
     return source ? "nonfinite_received" : "nonfinite_made";
 }
 
@@ -167,7 +169,8 @@ f8s_status anomaly_report(struct watched_layer *layer, const struct layer_pass *
     f8s_status status = pass ? host_pass_make(layer, pass, &host) : F8S_OK;
     if (status == F8S_OK) {
         char message[MESSAGE_SIZE];
-        const char *kind = describe(&anomaly, pass ? &host.pass : NULL, message);
+        const char *kind = describe(&anomaly, pass ? &host.pass : NULL,
+                                    layer->tensors[anomaly.role].was_accumulated, message);
         watcher_event(layer->watcher, layer->name, role_name(anomaly.role), kind, message);
         if (pass)
             capture_pass(layer, &anomaly, &host, message);

@@ -45,6 +45,17 @@ static void a_result_blames_the_operand_that_spoiled_it(void **state) {
     assert_int_equal(access("captures", F_OK), -1);
 }
 
+static void an_accumulated_result_may_have_been_spoiled_before(void **state) {
+    (void)state;
+    const char *config = "s: {CaptureOnAnomaly: {max_captures: 0}}";
+    struct rig rig = rig_create(open_watched("current", config), "fc", T, K, N);
+    rig_forward(&rig, 0);
+    rig_backward(&rig, F8S_ACCUMULATE_GRAD_WEIGHT);
+    finish(&rig);
+    assert_contains(rows_of("SELECT message FROM events WHERE tensor = 'grad_weight'"),
+                    "unless the buffer that it adds to had them already");
+}
+
 static void a_threshold_fires_each_time_that_it_is_crossed(void **state) {
     (void)state;
     const char *config = "s: {CaptureOnAnomaly: {tensors: input, stats: sqnr_db, below: 20,\n"
@@ -122,14 +133,45 @@ static void replay_gives_the_same_bits(void **state) {
     }
 }
 
+/* Each forward has other scales and random bits, the second takes the weight from the first, and
+ * the backward that is captured is the second's, though it runs first. */
+static void replay_casts_each_operand_as_its_own_forward_did(void **state) {
+    (void)state;
+    const char *config = "s: {CaptureOnAnomaly: {tensors: [output, gradient], stats: cur_amax,\n"
+                         "                       above: 50}}";
+    struct rig rig = rig_create(open_watched("delayed+stochastic", config), "fc", T, K, N);
+    train_step(&rig);
+    floats(&rig.weight)[0] = 7;
+    floats(&rig.input)[1] = 6;
+    rig_forward(&rig, 0);
+    assert_ok(f8s_update_scales(rig.context));
+    floats(&rig.input)[1] = 9;
+    floats(&rig.bias)[0] = floats(&rig.grad_output)[0] = 100;
+    rig_forward(&rig, F8S_WEIGHT_UNCHANGED);
+    assert_ok(f8s_update_scales(rig.context));
+    rig_backward(&rig, 0);
+    assert_ok(f8s_close(rig.context));
+
+    const char *forward = "captures/rank_0/iter_000001/fc_forward_1.safetensors";
+    const char *backward = "captures/rank_0/iter_000001/fc_backward_0.safetensors";
+    assert_int_equal(FP8SCOPE("replay", forward, "-o", "out.safetensors").status, 0);
+    assert_file_holds("out.safetensors", "output", &rig.output);
+    assert_int_equal(FP8SCOPE("replay", backward, "-o", "out.safetensors").status, 0);
+    assert_file_holds("out.safetensors", "grad_input", &rig.grad_input);
+    assert_file_holds("out.safetensors", "grad_weight", &rig.grad_weight);
+    rig_free(&rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         sandboxed_test(the_event_tells_making_from_receiving),
         sandboxed_test(a_result_blames_the_operand_that_spoiled_it),
+        sandboxed_test(an_accumulated_result_may_have_been_spoiled_before),
         sandboxed_test(a_threshold_fires_each_time_that_it_is_crossed),
         sandboxed_test(the_limit_on_bytes_holds),
         sandboxed_test(a_bound_needs_a_statistic),
         sandboxed_test(replay_gives_the_same_bits),
+        sandboxed_test(replay_casts_each_operand_as_its_own_forward_did),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
