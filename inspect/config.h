@@ -30,6 +30,7 @@ struct common_key {
 };
 extern const struct common_key schedule_keys[], scheme_option_keys[];
 bool feature_takes_scheme_options(const f8s_feature *feature);
+bool feature_takes_tensors(const f8s_feature *feature);
 
 /* What a parameter that lists statistics measures. */
 enum statistic_subject parameter_subject(const f8s_parameter *parameter);

@@ -44,7 +44,7 @@ typedef struct f8s_parameter {
 typedef enum f8s_scope {
     F8S_SCOPE_TENSOR = 0,  /* each tensor: `tensors`, and `gemms` to narrow them */
     F8S_SCOPE_OPERAND = 1, /* each operand of each GEMM, and a result if `tensors` names it */
-    F8S_SCOPE_GEMM = 2,    /* each GEMM, whose result is the site's tensor: `gemms` */
+    F8S_SCOPE_GEMM = 2,    /* each GEMM, at its result: `gemms`, and without `plan` `tensors` too */
     F8S_SCOPE_LAYER = 3    /* the layer: neither key */
 } f8s_scope;
 

@@ -49,8 +49,9 @@ bool key_is_reserved(const char *key) {
            axis_has_key(&tensor_axis, key);
 }
 
-static bool takes_tensors(const f8s_feature *feature) {
-    return feature->scope == F8S_SCOPE_TENSOR || feature->scope == F8S_SCOPE_OPERAND;
+/* Under a feature that changes a whole GEMM, `tensors` would seem to spare the other operand. */
+bool feature_takes_tensors(const f8s_feature *feature) {
+    return feature->scope == F8S_SCOPE_GEMM ? !feature->plan : feature->scope != F8S_SCOPE_LAYER;
 }
 
 static f8s_status allow_common_keys(struct expansion *expansion, const struct common_key *key) {
@@ -78,7 +79,7 @@ static f8s_status check_level(struct expansion *expansion, const struct node *ma
         TRY(ARRAY_PUSH(&expansion->keys, entry_of->entry_key));
     if (!entry_of && feature->scope != F8S_SCOPE_LAYER)
         TRY(allow_axis(expansion, &gemm_axis));
-    if (entry_of != &tensor_axis && takes_tensors(feature))
+    if (entry_of != &tensor_axis && feature_takes_tensors(feature))
         TRY(allow_axis(expansion, &tensor_axis));
     if (feature_takes_scheme_options(feature))
         TRY(allow_common_keys(expansion, scheme_option_keys));
@@ -172,7 +173,7 @@ static f8s_status add_rules(struct expansion *expansion, const struct levels *le
     if (feature->scope == F8S_SCOPE_TENSOR)
         return add_tensor_rules(expansion, rule, -1, tensors);
     for (int gemm = 0; gemm < GEMM_COUNT; gemm++) {
-        if (!(gemms >> gemm & 1))
+        if (!(gemms >> gemm & 1) || !(tensors & tensors_of(1U << gemm)))
             continue;
         TRY(feature->scope == F8S_SCOPE_GEMM
                 ? add_rule(expansion, rule, gemm, (int)gemm_shapes[gemm].result)

@@ -87,6 +87,11 @@ static void sites_default_to_all_that_apply(void **state) {
                  "wgrad.grad_output wgrad.grad_weight");
     assert_sites("DisableFP8GEMM: {gemms: all}", NULL,
                  "fprop.output dgrad.grad_input wgrad.grad_weight");
+    assert_sites("LogGemmError: {tensors: [output, grad_weight]}", NULL,
+                 "fprop.output wgrad.grad_weight");
+    assert_sites("LogGemmError: {tensors: weight, gemms: [dgrad, wgrad]}", NULL,
+                 "dgrad.grad_input");
+    assert_int_equal(load("s: {DisableFP8GEMM: {tensors: weight}}"), F8S_ERROR_CONFIG);
     assert_sites("DisableFP8Layer: {}", NULL, ".");
     assert_sites("LogTensorStats: {stats: min}", NULL,
                  ".input .weight .grad_output .output .grad_input .grad_weight");

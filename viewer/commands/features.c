@@ -80,10 +80,10 @@ static void list_site_keys(struct listing *listing) {
     int scope = listing->feature->scope;
     if (scope != F8S_SCOPE_LAYER)
         list_key(listing, (struct key){"gemms", "list", "all", "fprop, dgrad, wgrad", false});
-    if (scope == F8S_SCOPE_TENSOR || scope == F8S_SCOPE_OPERAND)
+    if (feature_takes_tensors(listing->feature))
         list_key(
             listing,
-            (struct key){"tensors", "list", scope == F8S_SCOPE_TENSOR ? "all" : "the first three",
+            (struct key){"tensors", "list", scope == F8S_SCOPE_OPERAND ? "the first three" : "all",
                          "input, weight, grad_output, output, grad_input, grad_weight", false});
 }
 
