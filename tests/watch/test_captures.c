@@ -86,7 +86,7 @@ static void the_limit_on_bytes_holds(void **state) {
 static void a_bound_needs_a_statistic(void **state) {
     (void)state;
     f8s_context *context = open_watched(NULL, "s: {CaptureOnAnomaly: {above: 3}}");
-    f8s_linear_options options = {sizeof options, 0, K, N};
+    f8s_linear_options options = {.size = sizeof options, .in_features = K, .out_features = N};
     f8s_linear *linear;
     assert_refused(f8s_linear_create(context, "fc", &options, &linear), F8S_ERROR_CONFIG,
                    "config.yaml:1: CaptureOnAnomaly");
