@@ -232,6 +232,18 @@ static void report_leads_with_findings_and_spares_the_database(void **state) {
     assert_near(sql_number("a.db", "SELECT count(*) FROM scalars"), 300, 0);
 }
 
+static void report_ends_soon_after_the_last_finite_loss(void **state) {
+    (void)state;
+    struct store *store = logbook_open("a.db", "r");
+    for (int step = 0; step < 500; step++)
+        logbook_step(store, step, step == 10 || step >= 40 ? NAN : 3);
+    assert_ok(store_close(store));
+    assert_int_equal(FP8SCOPE("report", "a.db", "-o", "a.html").status, 0);
+    assert_contains(read_file("a.html", NULL), "The pictures end at step 55,");
+    assert_int_equal(FP8SCOPE("report", "a.db", "-o", "a.html", "--steps=0:").status, 0);
+    assert_null(strstr(read_file("a.html", NULL), "The pictures end"));
+}
+
 /* Noise is the worst case, as neighbouring cells seldom merge. */
 static void report_stays_small(void **state) {
     (void)state;
@@ -297,6 +309,7 @@ int main(void) {
         sandboxed_test(perfetto_gets_nanoseconds_and_arrows),
         sandboxed_test(names_stay_text),
         sandboxed_test(report_leads_with_findings_and_spares_the_database),
+        sandboxed_test(report_ends_soon_after_the_last_finite_loss),
         sandboxed_test(report_stays_small),
         sandboxed_test(tensorboard_reads_the_export),
     };

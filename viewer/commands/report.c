@@ -1,12 +1,31 @@
 /* fp8scope report: one self-contained page about a run. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "viewer/read/cursor.h"
 #include "viewer/render/output.h"
 #include "viewer/report/figures.h"
 #include "viewer/report/page.h"
 
 static f8s_status write_page(FILE *stream, void *page) {
     return page_write(stream, page);
+}
+
+/* A long tail of NaN would squeeze the steps that matter into a sliver. */
+static f8s_status drop_dead_steps(struct page *page) {
+    enum { SHORTEST_TAIL = 5 };
+    const char *loss = run_loss_name(page->run);
+    if (!loss || page->run->scalars.count == 0)
+        return F8S_OK;
+    struct step_range *steps = &page->steps;
+    int64_t death = -1;
+    struct cursor cursor = cursor_open(&page->run->scalars.items[0], &loss, 1, *steps);
+    while (cursor_next(&cursor))
+        death = isfinite(cursor.values[0]) ? -1 : death < 0 ? cursor.step : death;
+    int64_t tail = death < 0 ? INT64_MAX : SHORTEST_TAIL + (death - steps->first) / 4;
+    if (death >= 0 && steps->last - death > tail)
+        steps->last = death + tail;
+    return cursor_close(&cursor);
 }
 
 static f8s_status save_page(const struct call *call, struct page *page) {
@@ -18,6 +37,9 @@ static f8s_status save_page(const struct call *call, struct page *page) {
         TRY(run_open(call->operands[0], name, flag_rank(call), &page->others.items[i]));
         page->others.count++;
     }
+    page->steps = steps_common(page->run->steps, page->selection->steps);
+    if (!flag_given(call, "steps"))
+        TRY(drop_dead_steps(page));
     TRY(diagnosis_make(&page->diagnosis, page->run));
     TRY(output_save(path, page->run, write_page, page));
     size_t warnings = page->diagnosis.warning_count;

@@ -7,6 +7,9 @@
 
 #include "viewer/read/cursor.h"
 
+/* Less than this never looks best, even where the whole run is worse. */
+enum { SOUND_DECIBELS = 20 };
+
 static bool belongs(const struct heat *heat, const struct series *series) {
     return strcmp(series->tensor, heat->tensor) == 0 && series_has(series, heat->stat);
 }
@@ -91,10 +94,11 @@ static void fit_scale(struct heat *heat, const double *sorted, size_t count) {
         first_positive++;
     double low = sorted[0], high = sorted[count - 1], smallest = sorted[first_positive];
     if (strstr(heat->stat, "_db")) {
-        low = sorted[count / 4];
+        low = fmin(sorted[count / 4], -SOUND_DECIBELS);
         high = fmax(high, low + 12);
     } else if (strchr(heat->stat, '%')) {
-        high = fmax(high, low + 4);
+        low = 0;
+        high = fmax(high, 4);
     } else if (low >= 0 && high > 0 && (strstr(heat->stat, "amax") || high > 100 * smallest)) {
         heat->is_logarithmic = true;
         low = smallest;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "viewer/read/cursor.h"
 #include "viewer/report/html.h"
@@ -159,7 +160,8 @@ f8s_status figure_curves(FILE *stream, const struct curve_figure *figure) {
         status = read_envelope(&envelopes[i], figure, figure->curves[i].series, &scale);
         point_count += envelopes[i].digest.count;
     }
-    scale.is_logarithmic = scale.bottom > 0 && scale.top > 100 * scale.bottom;
+    scale.is_logarithmic =
+        !strstr(figure->name, "_db") && scale.bottom > 0 && scale.top > 100 * scale.bottom;
     if (status == F8S_OK && point_count > 0)
         write_curves(stream, figure, envelopes, scale);
     free(envelopes);

@@ -47,7 +47,8 @@ static const char style[] =
     "4}.area{fill:var(--c);stroke:none;shape-rendering:crispEdges}\n"
     ".key{font-size:12px;color:var(--faint)}.key span{margin-right:.8rem;display:inline-block}\n"
     "i{display:inline-block;width:12px;height:10px;background:var(--c)}\n"
-    ".scroll{overflow-x:auto}table{border-collapse:collapse;font-size:.9rem;overflow-wrap:normal}\n"
+    ".scroll{overflow-x:auto}table{min-width:44rem;border-collapse:collapse;font-size:.9rem;"
+    "overflow-wrap:normal}\n"
     "th,td{text-align:left;vertical-align:top;padding:.2rem 1.2rem .2rem 0;border-bottom:1px solid "
     "var(--rule)}\n"
     "dl{display:grid;grid-template-columns:max-content 1fr;gap:.1rem 1.2rem}dd{margin:0}\n";

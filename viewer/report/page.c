@@ -18,10 +18,6 @@ enum {
 };
 enum { MAX_HEATMAPS = 12, HEAT_ROWS = 40, HEAT_COLUMNS = 100 };
 
-static struct step_range shown_steps(const struct page *page) {
-    return steps_common(page->run->steps, page->selection->steps);
-}
-
 static const struct finding *first_warning(const struct page *page) {
     return page->diagnosis.warning_count > 0 ? &page->diagnosis.findings.items[0] : NULL;
 }
@@ -86,7 +82,7 @@ static void write_findings(FILE *stream, const struct diagnosis *diagnosis) {
 static struct curve_figure begin_figure(const struct page *page, const char *name) {
     const struct finding *warning = first_warning(page);
     return (struct curve_figure){
-        .name = name, .steps = shown_steps(page), .marked_step = warning ? warning->step : -1};
+        .name = name, .steps = page->steps, .marked_step = warning ? warning->step : -1};
 }
 
 static f8s_status write_evidence(FILE *stream, const struct page *page) {
@@ -129,6 +125,9 @@ static f8s_status write_losses(FILE *stream, const struct page *page) {
         fputs("<p class=faint>No scalar was logged.</p>\n", stream);
         return F8S_OK;
     }
+    if (page->steps.last < steps_common(page->run->steps, page->selection->steps).last)
+        HTML(stream, "<p class=faint>The pictures end at step $, as no later loss is finite.</p>\n",
+             STEP_TEXT(page->steps.last));
     if (first_warning(page))
         fputs("<p class=faint>The dashed line is the onset of the first finding.</p>\n", stream);
     fputs("<div class=figures>\n", stream);
@@ -145,10 +144,8 @@ static f8s_status write_losses(FILE *stream, const struct page *page) {
 
 static f8s_status write_heatmap(FILE *stream, const struct page *page, const char *stat,
                                 const char *tensor, int *count) {
-    struct heat heat = {.tensor = tensor,
-                        .stat = stat,
-                        .axis = {shown_steps(page), HEAT_COLUMNS},
-                        .max_rows = HEAT_ROWS};
+    struct heat heat = {
+        .tensor = tensor, .stat = stat, .axis = {page->steps, HEAT_COLUMNS}, .max_rows = HEAT_ROWS};
     if (!stat || *count == MAX_HEATMAPS)
         return F8S_OK;
     f8s_status status = heat_read(&heat, page->selection);

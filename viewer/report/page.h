@@ -7,6 +7,7 @@
 struct page {
     const struct run *run;
     const struct selection *selection; /* of the pictures; the findings are of the whole run */
+    struct step_range steps;           /* of the curves and the heatmaps */
     bool has_chosen_stats;
     ARRAY(struct run *) others; /* whose scalars are overlaid */
     struct diagnosis diagnosis;
