@@ -67,6 +67,19 @@ static void ctypes_gives_hints_and_a_result_can_be_rounded(void **state) {
     assert_near(sql_number(DB, "SELECT value FROM scalars WHERE name = 'loss'"), 2.5, 0);
 }
 
+/* Backward runs in the forward's order here, and its wgrads are of the form dy^T x. */
+static void layers_that_share_an_input_are_told_apart(void **state) {
+    (void)state;
+    const char *program = "import numpy as np\n"
+                          "x, ws = np.ones((5, 4), 'f'), [np.ones((3, 4), 'f') for _ in range(3)]\n"
+                          "dys = [(x @ w.T) * 0 + i for i, w in enumerate(ws)]\n"
+                          "grads = [(dy @ w, dy.T @ x) for dy, w in zip(dys, ws)]\n";
+    succeeded(FP8SCOPE("run", "--", PYTHON, "-c", program));
+    assert_string_equal(sql_text(DB, "SELECT layer, value FROM stats WHERE stat = 'cur_amax' AND "
+                                     "tensor = 'grad_weight' ORDER BY 1"),
+                        "gemm_3x4.0|0.0\ngemm_3x4.1|5.0\ngemm_3x4.2|10.0\n");
+}
+
 static void float64_is_explained(void **state) {
     (void)state;
     assert_contains(
@@ -95,6 +108,7 @@ int main(void) {
         sandboxed_test(a_transposed_weight_keeps_its_channels),
         sandboxed_test(recipes_round_all_three_gemms),
         sandboxed_test(ctypes_gives_hints_and_a_result_can_be_rounded),
+        sandboxed_test(layers_that_share_an_input_are_told_apart),
         sandboxed_test(float64_is_explained),
     };
     return cmocka_run_group_tests(tests, require_numpy, NULL);
