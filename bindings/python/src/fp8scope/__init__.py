@@ -1,0 +1,81 @@
+"""FP8 and FP4 training that can be watched, for PyTorch.
+
+    fp8scope.convert(model, recipe="mxfp8", database="run.db")    # or only: fp8scope.watch(model)
+    for batch in batches:
+        loss = train(model, batch)
+        fp8scope.log("loss", loss)
+        fp8scope.step()
+
+Then, in a shell: `fp8scope diagnose run.db`.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from ._capi import Error, library
+from ._context import RoleName, ScopeWarning
+from ._modules import Filter
+from ._scope import Options, Scope, current, open_around
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+__all__ = [
+    "Error",
+    "Scope",
+    "ScopeWarning",
+    "close",
+    "convert",
+    "current",
+    "log",
+    "observe",
+    "step",
+    "watch",
+]
+__version__: str = library.f8s_version().decode()
+
+
+def convert(
+    model: torch.nn.Module,
+    recipe: str = "current",
+    *,
+    filter: Filter | None = None,
+    **options: "Unpack[Options]",
+) -> Scope:
+    """Opens a `Scope`, and runs the model's Linears under `recipe` until it is closed.
+
+    The model changes in place. `filter(module, name)` says whether to take a module.
+    """
+    return open_around(model, recipe, options, lambda scope: scope.convert(model, filter=filter))
+
+
+def watch(
+    model: torch.nn.Module, *, filter: Filter | None = None, **options: "Unpack[Options]"
+) -> Scope:
+    """Opens a `Scope` that logs the tensors of the model's Linear-like modules, and changes no bit.
+
+    Unless it is given a config or a database, it uses the built-in config and `fp8scope.db`.
+    """
+    options["database"] = options.get("database") or "fp8scope.db"
+    return open_around(model, "fp32", options, lambda scope: scope.watch(model, filter=filter))
+
+
+def step() -> None:
+    """`Scope.step` of the current scope."""
+    current().step()
+
+
+def log(name: str, value: float | torch.Tensor) -> None:
+    """`Scope.log` of the current scope."""
+    current().log(name, value)
+
+
+def observe(name: str, tensor: torch.Tensor, role: RoleName = "output") -> None:
+    """`Scope.observe` of the current scope."""
+    current().observe(name, tensor, role)
+
+
+def close() -> None:
+    """`Scope.close` of the current scope."""
+    current().close()

@@ -1,0 +1,151 @@
+"""include/fp8scope/*.h, as ctypes sees it. A call that fails raises `Error`."""
+
+import ctypes
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from typing import Any
+
+# First, so that the library binds to the OpenMP runtime that PyTorch has loaded. With two in a
+# process, the idle threads of each spin on the cores that the other needs.
+import torch
+
+from fp8scope_native import LIBRARY
+
+DTYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
+ROLES = ("input", "weight", "grad_output", "output", "grad_input", "grad_weight")
+EMULATE, PRECISE_ACCUMULATION, RELOAD_CONFIG = 1, 2, 4
+RECOMPUTE, EVALUATE = 2, 4
+
+LogCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
+
+
+class Error(RuntimeError):
+    """A call was refused or failed. The message names the layer, the tensor and the remedy."""
+
+
+class _Sized(ctypes.Structure):
+    _fields_ = [("size", c_uint32)]
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(size=ctypes.sizeof(self), **fields)
+
+
+class Options(_Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("recipe", c_char_p),
+        ("device", c_char_p),
+        ("seed", c_uint64),
+        ("config", c_char_p),
+        ("database", c_char_p),
+        ("run", c_char_p),
+        ("features", c_void_p),
+        ("plugins", c_char_p),
+        ("log", LogCallback),
+        ("log_user", c_void_p),
+    ]
+
+
+class Recipe(_Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        ("name", c_char_p),
+        ("base", c_char_p),
+        *((name, c_char_p) for name in ("fprop_input", "fprop_weight", "dgrad_grad_output")),
+        *((name, c_char_p) for name in ("dgrad_weight", "wgrad_grad_output", "wgrad_input")),
+    ]
+
+
+class Tensor(_Sized):
+    _fields_ = [
+        ("dtype", c_int32),
+        ("data", c_void_p),
+        ("rows", c_int64),
+        ("cols", c_int64),
+        ("row_stride", c_int64),
+        ("quantized", c_void_p),
+    ]
+
+
+class LinearOptions(_Sized):
+    _fields_ = [("flags", c_uint32), ("in_features", c_int64), ("out_features", c_int64)]
+
+
+class ForwardArgs(_Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        *((name, POINTER(Tensor)) for name in ("input", "weight", "bias", "output")),
+        ("saved", c_void_p),
+        ("saved_size", c_size_t),
+        ("repeats", c_int64),
+    ]
+
+
+class BackwardArgs(_Sized):
+    _fields_ = [
+        ("flags", c_uint32),
+        *((f"grad_{name}", POINTER(Tensor)) for name in ("output", "input", "weight", "bias")),
+        ("saved", c_void_p),
+        ("saved_size", c_size_t),
+    ]
+
+
+class QuantizerOptions(_Sized):
+    _fields_ = [("layout", c_int32), ("rowwise", c_char_p), ("columnwise", c_char_p)]
+
+
+_FALLIBLE: dict[str, tuple[Any, ...]] = {
+    "f8s_open": (POINTER(Options), POINTER(c_void_p)),
+    "f8s_close": (c_void_p,),
+    "f8s_step": (c_void_p,),
+    "f8s_flush": (c_void_p,),
+    "f8s_set_step": (c_void_p, c_int64),
+    "f8s_set_stream": (c_void_p, c_void_p),
+    "f8s_set_recipe": (c_void_p, POINTER(Recipe)),
+    "f8s_save_state": (c_void_p, c_char_p),
+    "f8s_load_state": (c_void_p, c_char_p),
+    "f8s_log_scalar": (c_void_p, c_char_p, c_double),
+    "f8s_observe": (c_void_p, c_char_p, c_int, POINTER(Tensor)),
+    "f8s_linear_create": (c_void_p, c_char_p, POINTER(LinearOptions), POINTER(c_void_p)),
+    "f8s_linear_saved_size": (c_void_p, POINTER(ForwardArgs), POINTER(c_size_t)),
+    "f8s_linear_forward": (c_void_p, POINTER(ForwardArgs)),
+    "f8s_linear_backward": (c_void_p, POINTER(BackwardArgs)),
+    "f8s_quantizer_create": (c_void_p, c_char_p, POINTER(QuantizerOptions), POINTER(c_void_p)),
+    "f8s_quantized_create": (c_void_p, POINTER(c_void_p)),
+    "f8s_quantize": (c_void_p, POINTER(Tensor), c_void_p),
+}
+
+
+def _raise_on_failure(status: Any, *_: object) -> Any:
+    if status != 0:
+        raise Error(library.f8s_last_error().decode(errors="replace"))
+    return status
+
+
+def _load() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(str(LIBRARY))
+    except OSError as error:
+        raise ImportError(
+            f"fp8scope cannot load its library ({error}). Install the package with pip, on a "
+            "machine that has Jansson, libyaml, PCRE2 and SQLite."
+        ) from error
+    for name, argtypes in _FALLIBLE.items():
+        function = getattr(loaded, name)
+        function.argtypes, function.errcheck = argtypes, _raise_on_failure
+    loaded.f8s_last_error.restype = loaded.f8s_version.restype = c_char_p
+    loaded.f8s_get_step.argtypes, loaded.f8s_get_step.restype = (c_void_p,), c_int64
+    return loaded
+
+
+library = _load()

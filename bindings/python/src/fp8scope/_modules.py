@@ -1,0 +1,73 @@
+"""Which of a model's modules multiply by a matrix, and why some of those must be left alone."""
+
+import sys
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
+
+from . import _capi
+
+Filter = Callable[[nn.Module, str], bool]
+
+# What torch.compile, FSDP and checkpoint_wrapper put into a path. A config should not depend on it.
+_WRAPPERS = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+
+
+def conv1d_class() -> type[nn.Module] | None:
+    """Hugging Face's Conv1D, a Linear whose weight is [in, out]. A model with one has loaded it."""
+    return getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", None)
+
+
+def is_conv1d(module: nn.Module) -> bool:
+    conv1d = conv1d_class()
+    return conv1d is not None and isinstance(module, conv1d)
+
+
+def is_validation(module: nn.Module) -> bool:
+    """Either sign alone shows in training: reentrant checkpointing runs without gradients, and
+    pretrained models are often tuned in the eval() mode that they were loaded in."""
+    return not module.training and not torch.is_grad_enabled()
+
+
+def _is_linear_like(module: nn.Module) -> bool:
+    return is_conv1d(module) or (hasattr(module, "in_features") and hasattr(module, "out_features"))
+
+
+def _holds_matrix(module: nn.Module) -> bool:
+    if isinstance(module, nn.Embedding | nn.EmbeddingBag):
+        return False
+    parameters = module.parameters(recurse=False)
+    return any(not nn.parameter.is_lazy(p) and p.dim() >= 2 for p in parameters)
+
+
+def _objection(module: nn.Module) -> str | None:
+    if not _is_linear_like(module):
+        return f"{type(module).__name__} is not a Linear"
+    if isinstance(module, NonDynamicallyQuantizableLinear):
+        return "MultiheadAttention reads its weight and never calls it"
+    weight = getattr(module, "weight", None)
+    if isinstance(weight, nn.UninitializedParameter):
+        return "it is lazy, and has not run yet"
+    is_known = isinstance(module, nn.Linear) or is_conv1d(module)  # FSDP may have flattened it
+    if not is_known and not (isinstance(weight, torch.Tensor) and weight.dim() == 2):
+        return "its weight is not a matrix"
+    if weight is not None and weight.dtype not in _capi.DTYPES:
+        return f"its weight is {weight.dtype}"
+    return None
+
+
+def survey(
+    model: nn.Module, prefix: str, filter: Filter | None
+) -> Iterator[tuple[str, nn.Module, str | None]]:
+    """Each module that the filter takes, once, with its name and any objection to it."""
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        model = model.module
+    for path, module in model.named_modules(prefix=prefix):
+        parts = [part for part in path.split(".") if part not in _WRAPPERS]
+        name = ".".join(parts) or type(module).__name__.lower()
+        if (_is_linear_like(module) or _holds_matrix(module)) and (
+            filter is None or filter(module, name)
+        ):
+            yield name, module, _objection(module)
