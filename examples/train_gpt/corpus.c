@@ -34,9 +34,12 @@ struct corpus corpus_load(const char *path) {
     if (!file)
         die("cannot open %s: %s", path, strerror(errno));
     struct corpus corpus = read_all(file);
-    if (ferror(file))
-        die("cannot read %s: %s", path, strerror(errno));
+    int error = ferror(file) ? errno : 0;
     fclose(file);
+    if (error) {
+        corpus_free(&corpus);
+        die("cannot read %s: %s", path, strerror(error));
+    }
     return corpus;
 }
 
