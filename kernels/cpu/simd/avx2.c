@@ -27,6 +27,10 @@ INLINE vu vu_max(vu a, vu b) {
     return (vu)_mm256_max_epu32((__m256i)a, (__m256i)b);
 }
 
+INLINE vu vu_shift_right(vu a, vu counts) {
+    return (vu)_mm256_srlv_epi32((__m256i)a, (__m256i)counts);
+}
+
 INLINE vu vu_mul_high(vu a, uint32_t b) {
     __m256i factor = _mm256_set1_epi64x(b);
     __m256i even = _mm256_mul_epu32((__m256i)a, factor);

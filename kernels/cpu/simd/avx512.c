@@ -27,6 +27,10 @@ INLINE vu vu_max(vu a, vu b) {
     return (vu)_mm512_max_epu32((__m512i)a, (__m512i)b);
 }
 
+INLINE vu vu_shift_right(vu a, vu counts) {
+    return (vu)_mm512_srlv_epi32((__m512i)a, (__m512i)counts);
+}
+
 INLINE vu vu_mul_high(vu a, uint32_t b) {
     __m512i factor = _mm512_set1_epi64(b);
     __m512i even = _mm512_mul_epu32((__m512i)a, factor);

@@ -34,7 +34,7 @@ struct rounded {
 
 /* Adding a float whose ulp is the step rounds to nearest even, and leaves the count of steps in the
  * low bits of the sum. The rebias, which is even, rides along in them for nothing. With `dither`,
- * the steps are counted as the reference counts them. */
+ * the steps are counted as the reference counts them. NaN is left to the caller. */
 INLINE struct rounded round_to_format(const struct format *format, vf x, const uint8_t *dither,
                                       bool is_fnuz) {
     vu clamped = vu_min(magnitude_of(x), format->max);
@@ -55,8 +55,9 @@ INLINE struct rounded round_to_format(const struct format *format, vf x, const u
     vu sign = (vu)((vi)x >> 31);
     if (is_fnuz)
         sign = vu_select(is_zero((vu)result.magnitude), vu_all(0), sign);
-    result.code = (result.code + (binade >> format->fraction_shift)) | (sign & format->sign_bit);
-    result.code = vu_select(is_nan(magnitude_of(x)), format->nan_code, result.code);
+    result.code =
+        (result.code + vu_shift_right(binade, format->fraction_shift)) | (sign & format->sign_bit);
+
     return result;
 }
 
@@ -91,6 +92,9 @@ INLINE float encode_as(struct tile tile, struct encoding e, struct encoder how) 
                                        e.grid.col_shift, how.scales_per);
             const uint8_t *dither = how.stochastic ? e.dither + row * TILE_COLS + col : NULL;
             struct rounded rounded = round_to_format(&format, scaled, dither, how.is_fnuz);
+            if (how.measuring != QUICKLY) /* which is done again if it meets a NaN */
+                rounded.code =
+                    vu_select(is_nan(magnitude_of(scaled)), format.nan_code, rounded.code);
             vu_store_bytes(e.codes + row * e.codes_stride + col, rounded.code);
             if (how.scales_per == PER_TILE)
                 amax = vf_max((vf)magnitude_of(x), amax);

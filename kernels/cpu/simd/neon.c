@@ -28,6 +28,10 @@ INLINE vu vu_max(vu a, vu b) {
     return vmaxq_u32(a, b);
 }
 
+INLINE vu vu_shift_right(vu a, vu counts) {
+    return a >> counts;
+}
+
 INLINE vu vu_mul_high(vu a, uint32_t b) {
     return vuzp2q_u32((vu)vmull_n_u32(vget_low_u32(a), b), (vu)vmull_high_n_u32(a, b));
 }

@@ -4,6 +4,7 @@
  *
  *   vf_min, vf_max, vf_fma          of floats that are not NaN, but vf_max(NaN, b) is b
  *   vu_min, vu_max, vu_mul_high     unsigned
+ *   vu_shift_right                  by a count a lane, which on x86 is quicker than by one
  *   vu_pair_max(a, b)               the larger of each two neighbours, a's and then b's
  *   vu_above, vu_equal              masks, of values below 2^31; & joins them
  *   vu_select, vu_count             by a mask: choose, and add 1
