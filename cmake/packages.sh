@@ -22,6 +22,8 @@ build_packages=(
 test_packages=(
     "libcmocka-dev module cmocka"
     "python3-numpy python numpy"
+    "libopenmpi-dev command mpicc"
+    "openmpi-bin command mpirun"
 )
 
 has_command() { command -v "${1%% *}" >/dev/null; }

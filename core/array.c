@@ -21,3 +21,12 @@ f8s_status array_reserve(void *items_pointer, size_t *capacity, size_t needed, s
     *capacity = grown;
     return F8S_OK;
 }
+
+f8s_status bytes_append(byte_array *array, const void *bytes, size_t size) {
+    if (size == 0)
+        return F8S_OK;
+    TRY(ARRAY_RESERVE(array, size));
+    memcpy(array->items + array->count, bytes, size);
+    array->count += size;
+    return F8S_OK;
+}

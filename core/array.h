@@ -24,3 +24,8 @@
          : F8S_ERROR_MEMORY)
 
 f8s_status array_reserve(void *items_pointer, size_t *capacity, size_t needed, size_t item_size);
+
+typedef ARRAY(char) byte_array;
+
+/* Appends bytes, or fails and leaves the array as it was. */
+f8s_status bytes_append(byte_array *array, const void *bytes, size_t size);

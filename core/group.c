@@ -13,9 +13,9 @@ static f8s_status choose_transport(const struct device *device, const f8s_ranks 
                                    bool carries_tensors, const struct f8s_transport **transport) {
     *transport = ranks->transport ? ranks->transport : device->transport;
     if (!*transport)
-        return FAIL(F8S_ERROR_UNSUPPORTED,
-                    "NCCL needs a context on a GPU, and this one is on %s: use f8s_ranks_mpi",
-                    device->name);
+        return FAIL(F8S_ERROR_UNSUPPORTED, "NCCL cannot serve %s: %s", device->name,
+                    device->is_host ? "use f8s_ranks_mpi"
+                                    : "build fp8scope again where nccl.h is installed");
     if (strcmp((*transport)->version, FP8SCOPE_VERSION) != 0)
         return FAIL(F8S_ERROR_UNSUPPORTED,
                     "libfp8scope_mpi is release %s and libfp8scope %s: install the two together",
@@ -90,13 +90,17 @@ static f8s_status group_status(struct group *group, f8s_status status) {
                             ? (group)->failure     \
                             : (group)->collective->transport->operation(__VA_ARGS__))
 
+f8s_status group_check(struct group *group) {
+    return group->collective->transport->check ? GROUP_CALL(group, check, group->collective)
+                                               : F8S_OK;
+}
+
 f8s_status groups_end_step(f8s_context *context) {
     struct first_failure first = {0};
     for (size_t i = 0; i < context->groups.count; i++) {
         struct group *group = context->groups.items[i];
         group->reductions = 0;
-        if (group->collective->transport->check)
-            first_failure_note(&first, GROUP_CALL(group, check, group->collective));
+        first_failure_note(&first, group_check(group));
     }
     return first_failure_status(&first);
 }

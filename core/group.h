@@ -29,7 +29,11 @@ struct group {
 f8s_status group_find(f8s_context *context, const f8s_ranks *ranks, bool carries_tensors,
                       struct group **group);
 
-/* Reports work that has failed since it was queued. */
+/* Reports work that has failed since it was queued, and puts all that is queued now under the
+ * timeout. Not collective. */
+f8s_status group_check(struct group *group);
+
+/* Checks every group. */
 f8s_status groups_end_step(f8s_context *context);
 void groups_close(f8s_context *context);
 
@@ -41,8 +45,6 @@ f8s_status group_max(struct group *group, uint64_t subject, float *values, size_
 
 /* Gives every rank the first rank's bytes, in host memory. */
 f8s_status group_broadcast(struct group *group, const char *topic, void *bytes, size_t size);
-
-typedef ARRAY(char) byte_array;
 
 /* Data that rides on a poll. Each rank absorbs what some later ranks have packed, in their order,
  * and then packs the sum for an earlier one; so the first rank comes to hold everything, and no

@@ -9,5 +9,10 @@ if(FP8SCOPE_HAS_CUDA)
     target_link_libraries(any_device PRIVATE CUDA::cudart_static)
 endif()
 
+if(TARGET fp8scope::mpi)
+    add_executable(tensor_parallel tensor_parallel.c)
+    target_link_libraries(tensor_parallel PRIVATE fp8scope::mpi)
+endif()
+
 add_subdirectory(train_gpt)
 add_subdirectory(feature)

@@ -82,6 +82,9 @@ struct rule_list {
 };
 f8s_status config_match(const struct config *config, const char *layer, struct rule_list *rules);
 
+/* Whether any rule looks at tensors at this step, whichever layers there are. */
+bool config_watches(const struct config *config, int64_t step);
+
 bool rule_is_due(const struct rule *rule, int64_t step);
 
 /* The first step after `step` at which rule_is_due() may answer otherwise, or INT64_MAX. */

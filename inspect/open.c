@@ -5,6 +5,7 @@
 
 #include "core/abi.h"
 #include "core/text.h"
+#include "inspect/watch/job.h"
 #include "inspect/watch/watch.h"
 
 /* The variable, or else the option; NULL if both are unset or empty. */
@@ -48,6 +49,7 @@ static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *opti
     struct watch_options watch = {.database = database ? database : "fp8scope.db",
                                   .run = run ? run : setting(options, "FP8SCOPE_RUN", options->run),
                                   .features = options->features};
+    TRY(group_find(context, options->ranks, false, &watch.group));
     char *config = NULL, *plugins = NULL;
     f8s_status status = wants_reload(options, &watch.reload);
     if (status == F8S_OK)
@@ -58,6 +60,8 @@ static f8s_status inspect_if_asked(f8s_context *context, const f8s_options *opti
         watch.config_paths = config ? config : "default";
         watch.plugin_paths = plugins;
         status = watch_context(context, &watch);
+    } else if (watch.group) { /* where another rank may have been given a config */
+        status = job_agree(watch.group, status, 0);
     }
     free(config);
     free(plugins);

@@ -20,8 +20,9 @@ struct store_options {
     int rank;        /* or STORE_WHOLE_JOB; a rank writes NAME.rankN.db in place of NAME.db */
     int rank_count;  /* of a job whose ranks write apart, if known: it shapes a made-up name */
     const char *config_text, *recipe, *device;
+    char *made_up_name; /* NULL, or STORE_NAME_SIZE bytes that receive such a name */
 };
-enum { STORE_WHOLE_JOB = -1 };
+enum { STORE_WHOLE_JOB = -1, STORE_NAME_SIZE = 48 };
 
 f8s_status store_open(const struct store_options *options, struct store **store);
 

@@ -22,6 +22,11 @@ function(fp8scope_named_test name)
     set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 
+function(fp8scope_skipped_test name reason)
+    add_test(NAME ${name} COMMAND sh -c "echo 'skipped: ${reason}'; exit 77")
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
 # Makes a test of FOLDER/test_NAME.c, called FOLDER_NAME.
 function(fp8scope_test source)
     cmake_path(ABSOLUTE_PATH source)

@@ -12,5 +12,9 @@ target_include_directories(gpt_trainer
 target_compile_options(gpt_trainer PRIVATE -fno-trapping-math) # lets a loop with a clamp vectorise
 target_link_libraries(gpt_trainer PUBLIC OpenMP::OpenMP_C m)
 
-add_executable(train_gpt main.c arguments.c)
+add_executable(train_gpt main.c arguments.c team.c)
 target_link_libraries(train_gpt PRIVATE gpt_trainer fp8scope::fp8scope)
+if(TARGET fp8scope::mpi)
+    target_link_libraries(train_gpt PRIVATE fp8scope::mpi)
+    target_compile_definitions(train_gpt PRIVATE WITH_MPI)
+endif()

@@ -24,7 +24,8 @@ static const char usage[] =
     "  --context N        bytes in a sequence (64)\n"
     "  --learning-rate X  at its peak (0.001)\n"
     "\n"
-    "To watch a run: FP8SCOPE_DB=run.db train_gpt && fp8scope summary run.db\n";
+    "To watch a run: FP8SCOPE_DB=run.db train_gpt && fp8scope summary run.db\n"
+    "To share each batch among processes: mpirun -n 2 train_gpt\n";
 
 static const struct option options[] = {{"recipe", required_argument, NULL, 'r'},
                                         {"steps", required_argument, NULL, 'n'},

@@ -1,4 +1,5 @@
 /* Trains a byte-level GPT. The FP8SCOPE_* variables watch or change a run with no help from here.
+ * Under mpirun, the ranks share each batch and keep one log.
  *
  * Progress goes to stderr. The one line on stdout is the same for the same arguments. */
 #include <inttypes.h>
@@ -23,22 +24,28 @@ static void show_progress(const struct arguments *arguments, int64_t done, doubl
 }
 
 static void train(struct trainer *trainer, const struct arguments *arguments) {
+    bool speaks = arguments->trainer.team.rank == 0;
     int64_t last_tenth = (arguments->steps + 9) / 10;
     double start = omp_get_wtime(), final_loss = 0;
     for (int64_t done = 1; done <= arguments->steps; done++) {
         double loss = trainer_differentiate(trainer);
         trainer_update(trainer, loss);
-        show_progress(arguments, done, loss, omp_get_wtime() - start);
+        if (speaks)
+            show_progress(arguments, done, loss, omp_get_wtime() - start);
         if (done > arguments->steps - last_tenth)
             final_loss += loss / (double)last_tenth;
     }
-    printf("final loss %.6f (the mean over the last tenth of the steps)\n", final_loss);
+    if (speaks)
+        printf("final loss %.6f (the mean over the last tenth of the steps)\n", final_loss);
 }
 
 int main(int argc, char **argv) {
     struct arguments arguments = arguments_parse(argc, argv);
-    f8s_options options = {
-        .size = sizeof options, .recipe = arguments.recipe, .seed = arguments.trainer.seed};
+    struct team team = arguments.trainer.team = team_join();
+    f8s_options options = {.size = sizeof options,
+                           .recipe = arguments.recipe,
+                           .seed = arguments.trainer.seed,
+                           .ranks = team.ranks};
     f8s_context *context;
     must(f8s_open(&options, &context));
 
@@ -47,5 +54,6 @@ int main(int argc, char **argv) {
     train(&trainer, &arguments);
     trainer_destroy(&trainer);
     must(f8s_close(context));
+    team_leave(team);
     return 0;
 }

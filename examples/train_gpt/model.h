@@ -32,6 +32,7 @@ struct pool {
 
 struct model {
     struct model_shape shape;
+    const f8s_ranks *ranks;
     struct pool parameters; /* one array, for the optimizer and for a sum over ranks */
     struct pool activations;
 
@@ -41,8 +42,9 @@ struct model {
     struct linear head;
 };
 
+/* `ranks`, which may be NULL, train copies of the model, and share its amaxes. */
 void model_create(struct model *model, f8s_context *context, struct model_shape shape,
-                  uint64_t seed);
+                  uint64_t seed, const f8s_ranks *ranks);
 void model_destroy(struct model *model);
 
 /* The mean loss. `inputs` and `targets` each hold batch * context bytes. */

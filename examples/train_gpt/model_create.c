@@ -76,10 +76,12 @@ static void rescale(struct matrix matrix, float factor) {
         matrix.value[i] *= factor;
 }
 
-static void start_linear(f8s_context *context, struct linear *linear, const char *name) {
+static void start_linear(const struct model *model, f8s_context *context, struct linear *linear,
+                         const char *name) {
     f8s_linear_options options = {.size = sizeof options,
                                   .in_features = linear->weight.cols,
-                                  .out_features = linear->weight.rows};
+                                  .out_features = linear->weight.rows,
+                                  .ranks = model->ranks};
     must(f8s_linear_create(context, name, &options, &linear->handle));
     fill(linear->bias, 0);
 }
@@ -89,16 +91,16 @@ static void start_branch(struct model *model, f8s_context *context, struct branc
                          int block, const char *first, const char *last) {
     char name[64];
     snprintf(name, sizeof name, "blocks.%d.%s", block, first);
-    start_linear(context, &branch->first, name);
+    start_linear(model, context, &branch->first, name);
     snprintf(name, sizeof name, "blocks.%d.%s", block, last);
-    start_linear(context, &branch->last, name);
+    start_linear(model, context, &branch->last, name);
     rescale(branch->last.weight, 1 / sqrtf(2 * (float)model->shape.blocks));
     fill(branch->gain, 1);
 }
 
 void model_create(struct model *model, f8s_context *context, struct model_shape shape,
-                  uint64_t seed) {
-    *model = (struct model){.shape = shape};
+                  uint64_t seed, const f8s_ranks *ranks) {
+    *model = (struct model){.shape = shape, .ranks = ranks};
     model->blocks = allocate((size_t)shape.blocks, sizeof *model->blocks);
     place_matrices(model); /* once to count, and again to hand out the memory */
     pool_allocate(&model->parameters);
@@ -112,7 +114,7 @@ void model_create(struct model *model, f8s_context *context, struct model_shape 
         start_branch(model, context, &model->blocks[i].mlp, i, "mlp.fc1", "mlp.fc2");
     }
     fill(model->gain, 1);
-    start_linear(context, &model->head, "head");
+    start_linear(model, context, &model->head, "head");
 }
 
 static void destroy_linear(struct linear *linear) {

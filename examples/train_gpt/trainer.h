@@ -5,12 +5,14 @@
 #include "adamw.h"
 #include "corpus.h"
 #include "model.h"
+#include "team.h"
 
 struct trainer_options {
     struct model_shape shape;
     const char *text; /* a path, or NULL for the built-in text */
     uint64_t seed;
     float learning_rate; /* at its peak */
+    struct team team;    /* with `ranks`, each takes a share of the batch */
 };
 
 struct trainer {

@@ -137,6 +137,15 @@ bool config_section_is_enabled(const struct config *config, int section) {
     return config->sections.items[section].rule_count > 0;
 }
 
+bool config_watches(const struct config *config, int64_t step) {
+    for (size_t i = 0; i < config->array.rules.count; i++) {
+        const struct rule *rule = &config->array.rules.items[i];
+        if ((rule->feature->watch || rule->feature->inspect) && rule_is_due(rule, step))
+            return true;
+    }
+    return false;
+}
+
 struct section_set {
     ARRAY(size_t) indices;
 };

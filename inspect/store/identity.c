@@ -13,16 +13,14 @@
     "INSERT INTO attempts (run, rank, number, started, updated, command, config, recipe, " \
     "device, version, host) "
 
-enum { MADE_UP_NAME_SIZE = 48 };
-
 /* run-1, run-2 and so on. Ranks cannot ask each other, but jobs of one size write to the same
  * files, so counting each size apart gives all ranks the same name. */
 static f8s_status make_up_name(struct database *database, int rank_count,
-                               char name[MADE_UP_NAME_SIZE]) {
+                               char name[STORE_NAME_SIZE]) {
     for (int64_t number = 1, is_taken = 1; is_taken; number++) {
-        int length = snprintf(name, MADE_UP_NAME_SIZE, "run-%d", (int)number);
+        int length = snprintf(name, STORE_NAME_SIZE, "run-%d", (int)number);
         if (rank_count > 1)
-            snprintf(name + length, MADE_UP_NAME_SIZE - length, "-x%d", rank_count);
+            snprintf(name + length, STORE_NAME_SIZE - length, "-x%d", rank_count);
         TRY(database_run(database, "SELECT 1 FROM attempts WHERE run = ?", PARAMETERS(TEXT(name)),
                          &is_taken));
     }
@@ -61,10 +59,12 @@ static char *read_command_line(void) {
 
 f8s_status identity_insert(struct database *database, const struct store_options *options,
                            int64_t *attempt) {
-    char made_up[MADE_UP_NAME_SIZE], host[HOST_NAME_MAX + 1] = "";
+    char made_up[STORE_NAME_SIZE], host[HOST_NAME_MAX + 1] = "";
     bool is_named = options->run && *options->run;
     if (!is_named)
         TRY(make_up_name(database, options->rank_count, made_up));
+    if (!is_named && options->made_up_name)
+        memcpy(options->made_up_name, made_up, strlen(made_up) + 1);
     gethostname(host, HOST_NAME_MAX);
     char *command = read_command_line();
     struct parameter rank = options->rank == STORE_WHOLE_JOB ? TEXT(NULL) : INTEGER(options->rank);

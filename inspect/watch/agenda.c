@@ -217,8 +217,9 @@ static void schedule_tensor(struct agenda *whole, struct tensor_agenda *agenda, 
         agenda->due_kinds |= 1U << task->kind;
         task_demand(agenda, task, true);
         /* Backward is where the forward's unquantized operands would be gone. */
-        bool is_backward_gemm = task->statistic && gauge_kind_of(task->statistic) == GAUGE_GEMM &&
-                                agenda > &whole->tensors[F8S_OUTPUT];
+        bool is_gemm = task->statistic && gauge_kind_of(task->statistic) == GAUGE_GEMM;
+        bool is_backward_gemm = is_gemm && agenda > &whole->tensors[F8S_OUTPUT];
+        whole->compares_fprop |= is_gemm && !is_backward_gemm;
         whole->needs_originals |= is_backward_gemm || task->kind == TASK_TRIGGER;
     }
 }
@@ -233,7 +234,7 @@ bool agenda_schedule(struct agenda *agenda, int64_t step) {
         if (change < agenda->until)
             agenda->until = change;
     }
-    agenda->needs_originals = false;
+    agenda->needs_originals = agenda->compares_fprop = false;
     for (int role = 0; role < ROLE_COUNT; role++)
         schedule_tensor(agenda, &agenda->tensors[role], step);
     return true;

@@ -10,7 +10,7 @@
 struct named_statistic {
     struct statistic_request request;
     struct plan *what_if; /* or NULL */
-    int id;               /* the store's */
+    int id;               /* the store's, unless ranks share the log */
     struct named_statistic *next;
     char name[];
 };
@@ -71,8 +71,8 @@ struct tensor_agenda {
 struct agenda {
     struct rule_list rules;
     struct tensor_agenda tensors[ROLE_COUNT];
-    bool needs_originals; /* at the scheduled step */
-    int64_t from, until;  /* the steps for which what is due stands, less the last */
+    bool needs_originals, compares_fprop; /* at the scheduled step */
+    int64_t from, until; /* the steps for which what is due stands, less the last */
 };
 
 struct watcher;

@@ -12,10 +12,12 @@ static bool is_registered;
 /* It flushes and does not close, as a later exit handler may still call f8s_close. */
 static void flush_all(void) {
     pthread_mutex_lock(&lock);
-    for (struct watcher *watcher = watchers; watcher; watcher = watcher->next_at_exit)
+    for (struct watcher *watcher = watchers; watcher; watcher = watcher->next_at_exit) {
+        watcher->is_exiting = true;
         if (watcher->inspector.flush(&watcher->inspector) != F8S_OK)
             context_warn(watcher->context, NULL, NULL, "store",
                          "the last step was not stored at exit: %s", f8s_last_error());
+    }
     watchers = NULL;
     pthread_mutex_unlock(&lock);
 }

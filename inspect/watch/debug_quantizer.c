@@ -121,5 +121,8 @@ f8s_status debug_quantize(struct quantizer *self, struct cast_request *request) 
     TRY(graph_admit(tensor, &in_graph));
     bool has_work = in_graph ? tensor->agenda->gauges.count > 0
                              : (tensor->agenda->due_kinds & ~(1U << TASK_TRACE)) != 0;
-    return has_work ? watch_cast(tensor, request, in_graph) : cast(tensor, request);
+    if (has_work && request->was_shown)
+        TRY(measure_tensor(tensor, request, &request->source, in_graph));
+    return has_work && !request->was_shown ? watch_cast(tensor, request, in_graph)
+                                           : cast(tensor, request);
 }

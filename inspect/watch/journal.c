@@ -51,15 +51,23 @@ static f8s_status journal_poll(struct watcher *watcher, struct journal *journal,
     return F8S_OK;
 }
 
-static f8s_status journal_store(struct watcher *watcher, struct journal *journal, bool complete) {
+static f8s_status store_alone(struct watcher *watcher, const struct journal *journal,
+                              bool complete) {
     bool any = journal->notes.list.count > 0;
     struct first_failure failure = {0};
     first_failure_note(&failure, report_tensors(watcher, journal, &any));
-    first_failure_note(&failure, report_scales(watcher, journal, &any));
     first_failure_note(&failure, notes_store(&journal->notes, watcher->store));
-    notes_clear(&journal->notes);
     if (complete || any)
         first_failure_note(&failure, store_end_step(watcher->store, journal->step, complete));
+    return first_failure_status(&failure);
+}
+
+static f8s_status journal_store(struct watcher *watcher, struct journal *journal, bool complete) {
+    struct first_failure failure = {0};
+    first_failure_note(&failure, note_scale_events(watcher, journal));
+    first_failure_note(&failure, watcher->job ? job_take_journal(watcher, journal, complete)
+                                              : store_alone(watcher, journal, complete));
+    notes_clear(&journal->notes);
     return first_failure_status(&failure);
 }
 

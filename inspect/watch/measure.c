@@ -119,7 +119,8 @@ static f8s_status measure_gauge(const struct measurement *m, struct gauge *gauge
         m->in_graph ? gauge->ever.orientations : gauge->due.orientations & ~gauge->done;
     if (gauge->kind == GAUGE_CAST)
         wanted &= cast_orientations(m, gauge);
-    if (!wanted || gauge->kind == GAUGE_GEMM)
+    bool is_real_cast = gauge->kind == GAUGE_CAST && !gauge_what_if(gauge);
+    if (!wanted || gauge->kind == GAUGE_GEMM || (m->request->was_shown && !is_real_cast))
         return F8S_OK;
     if (m->tensor->role == F8S_WEIGHT && !m->in_graph)
         gauge->done |= wanted;
@@ -136,6 +137,10 @@ f8s_status measure_tensor(struct watched_tensor *tensor, struct cast_request *re
         return F8S_OK;
     if (!in_graph && agenda->gauges.items[0].due.parts)
         TRY(journal_list(tensor));
+    if (!request->was_shown)
+        tensor->place = (struct shard_place){request->first_row, request->first_col,
+                                             request->shard_of ? request->shard_of->rank : 0,
+                                             request->is_replicated || tensor->role == F8S_WEIGHT};
     struct measurement measurement = {tensor, tensor->owner->watcher, request, values, in_graph};
     for (size_t i = 0; i < agenda->gauges.count; i++)
         TRY(measure_gauge(&measurement, &agenda->gauges.items[i]));

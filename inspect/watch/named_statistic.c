@@ -14,7 +14,7 @@ static f8s_status describe(struct watcher *watcher, struct named_statistic *stat
         plan_init(statistic->what_if, &recipe);
         plan_settle(statistic->what_if);
     }
-    return store_statistic(watcher->store, statistic->name, &statistic->id);
+    return watcher->job ? F8S_OK : store_statistic(watcher->store, statistic->name, &statistic->id);
 }
 
 f8s_status named_statistic_get(struct watcher *watcher, const char *name,

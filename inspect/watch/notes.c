@@ -50,7 +50,7 @@ static f8s_status store_own_value(struct store *store, const struct note *note) 
     return store_values(store, series, &value, 1);
 }
 
-static f8s_status store_note(struct store *store, const struct note *note) {
+f8s_status note_store(const struct note *note, struct store *store) {
     switch (note->kind) {
     case NOTE_SCALAR:
         return store_scalar(store, note->number.name, note->number.value);
@@ -66,18 +66,22 @@ static f8s_status store_note(struct store *store, const struct note *note) {
     }
 }
 
+struct note note_restore(struct note note, const char **text) {
+    struct fields fields = text_fields(&note);
+    for (const char ***field = fields.at; *field; field++) {
+        if (**field) {
+            **field = *text;
+            *text += strlen(*text) + 1;
+        }
+    }
+    return note;
+}
+
 f8s_status notes_store(const struct notes *notes, struct store *store) {
     const char *text = notes->text.items;
     for (size_t i = 0; i < notes->list.count; i++) {
-        struct note note = notes->list.items[i];
-        struct fields fields = text_fields(&note);
-        for (const char ***field = fields.at; *field; field++) {
-            if (**field) {
-                **field = text;
-                text += strlen(text) + 1;
-            }
-        }
-        TRY(store_note(store, &note));
+        struct note note = note_restore(notes->list.items[i], &text);
+        TRY(note_store(&note, store));
     }
     return F8S_OK;
 }

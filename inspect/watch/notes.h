@@ -31,6 +31,10 @@ struct notes {
 /* Copies the note's strings. */
 f8s_status notes_add(struct notes *notes, struct note note);
 
+/* A note of the list with its strings again, which start at *text. Moves *text past them. */
+struct note note_restore(struct note note, const char **text);
+
+f8s_status note_store(const struct note *note, struct store *store);
 f8s_status notes_store(const struct notes *notes, struct store *store);
 
 /* Keeps the memory. */

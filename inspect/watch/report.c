@@ -7,10 +7,9 @@ static const void *cell_of(const struct watcher *watcher, const struct journal *
     return snapshot_cell(&journal->snapshots[kind], &watcher->ledgers[kind], cell);
 }
 
-/* `merged` is room for the answer. */
-static const struct summary *gauge_summary(const struct watcher *watcher,
-                                           const struct journal *journal, const struct gauge *gauge,
-                                           f8s_orientation orientation, struct summary *merged) {
+const struct summary *gauge_summary(const struct watcher *watcher, const struct journal *journal,
+                                    const struct gauge *gauge, f8s_orientation orientation,
+                                    struct summary *merged) {
     const struct summary *own =
         cell_of(watcher, journal, LEDGER_SUMMARIES, gauge->summaries[orientation]);
     if (gauge->kind != GAUGE_CAST)
@@ -22,6 +21,23 @@ static const struct summary *gauge_summary(const struct watcher *watcher,
     *merged = *own;
     summary_merge(merged, shared);
     return merged;
+}
+
+bool tensor_has_run(const struct watcher *watcher, const struct journal *journal,
+                    const struct watched_tensor *tensor) {
+    const struct summary *values =
+        cell_of(watcher, journal, LEDGER_SUMMARIES, tensor->agenda->gauges.items[0].summaries[0]);
+    return !tensor->is_in_graph || values->count > 0;
+}
+
+const uint64_t *tensor_histogram(const struct watcher *watcher, const struct journal *journal,
+                                 const struct watched_tensor *tensor) {
+    const struct tensor_agenda *agenda = tensor->agenda;
+    for (size_t i = 0; i < agenda->tasks.count; i++)
+        if (agenda->tasks.items[i].kind == TASK_HISTOGRAM &&
+            rule_is_due(agenda->tasks.items[i].rule, journal->step))
+            return cell_of(watcher, journal, LEDGER_HISTOGRAMS, agenda->gauges.items[0].histogram);
+    return NULL;
 }
 
 static void row_add(struct watcher *watcher, const struct named_statistic *statistic,
@@ -39,7 +55,7 @@ static f8s_status report_tensor(struct watcher *watcher, const struct journal *j
     const struct gauge *gauges = agenda->gauges.items;
     struct summary merged;
     const struct summary *values = gauge_summary(watcher, journal, gauges, F8S_ROWWISE, &merged);
-    if (tensor->is_in_graph && values->count == 0) /* the graph was not replayed */
+    if (!tensor_has_run(watcher, journal, tensor))
         return F8S_OK;
     *any = true;
 
@@ -47,13 +63,9 @@ static f8s_status report_tensor(struct watcher *watcher, const struct journal *j
     TRY(ARRAY_RESERVE(&watcher->row, COUNTS + agenda->tasks.count));
     for (int i = 0; i < COUNTS; i++)
         row_add(watcher, watcher->counts[i], values);
-    bool has_histogram = false;
     for (size_t i = 0; i < agenda->tasks.count; i++) {
         const struct task *task = &agenda->tasks.items[i];
-        if (!rule_is_due(task->rule, journal->step))
-            continue;
-        has_histogram |= task->kind == TASK_HISTOGRAM;
-        if (task->statistic)
+        if (task->statistic && rule_is_due(task->rule, journal->step))
             row_add(watcher, task->statistic,
                     gauge_summary(watcher, journal, &gauges[task->gauge],
                                   task->statistic->request.columnwise, &merged));
@@ -63,10 +75,8 @@ static f8s_status report_tensor(struct watcher *watcher, const struct journal *j
         TRY(store_series(watcher->store, tensor->owner->name, role_name(tensor->role),
                          &tensor->series));
     TRY(store_values(watcher->store, tensor->series, watcher->row.items, watcher->row.count));
-    if (!has_histogram)
-        return F8S_OK;
-    return store_histogram(watcher->store, tensor->series,
-                           cell_of(watcher, journal, LEDGER_HISTOGRAMS, gauges->histogram));
+    const uint64_t *counts = tensor_histogram(watcher, journal, tensor);
+    return counts ? store_histogram(watcher->store, tensor->series, counts) : F8S_OK;
 }
 
 f8s_status report_tensors(struct watcher *watcher, const struct journal *journal, bool *any) {

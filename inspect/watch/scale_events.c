@@ -78,7 +78,7 @@ static void describe(enum scale_health health, const struct scheme *scheme,
                  amax, basis, floor(log2((double)reading->basis / reading->amax)));
 }
 
-f8s_status report_scales(struct watcher *watcher, const struct journal *journal, bool *any) {
+f8s_status note_scale_events(struct watcher *watcher, struct journal *journal) {
     for (size_t i = 0; i < journal->scale_checks.count; i++) {
         const struct scale_check *check = &journal->scale_checks.items[i];
         struct watched_tensor *tensor = check->tensor;
@@ -91,11 +91,11 @@ f8s_status report_scales(struct watcher *watcher, const struct journal *journal,
         tensor->scale_health = health;
         if (health == SCALE_FOLLOWS)
             continue;
-        *any = true;
         char message[MESSAGE_SIZE];
         describe(health, &check->scheme, &reading, message);
-        TRY(store_event(watcher->store, tensor->owner->name, role_name(tensor->role),
-                        health == SCALE_FROZEN ? "scale_frozen" : "scale_lagging", message));
+        const char *kind = health == SCALE_FROZEN ? "scale_frozen" : "scale_lagging";
+        struct note note = {NOTE_EVENT, .event = {tensor->owner->name, role_name(tensor->role), kind, message}};
+        TRY(notes_add(&journal->notes, note));
     }
     return F8S_OK;
 }

@@ -10,7 +10,9 @@ struct watch_options {
     const struct f8s_feature *const *features;
     const char *plugin_paths; /* or NULL */
     bool reload;
+    struct group *group; /* the ranks that share the log, or NULL */
 };
 
-/* Gives a context that has no layers yet its inspector. */
+/* Gives a context that has no layers yet its inspector. With a group it is collective, and starts
+ * with job_agree(). */
 f8s_status watch_context(f8s_context *context, const struct watch_options *options);

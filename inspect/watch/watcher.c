@@ -41,7 +41,8 @@ static f8s_status watched_layer_start(struct watched_layer *watched, const char 
                        watched->layer->recipe));
     watched_layer_schedule(watched);
     TRY(graph_upload_masks(watcher));
-    TRY(store_add_layer(watcher->store, name));
+    if (watcher->store)
+        TRY(store_add_layer(watcher->store, name));
     return ARRAY_PUSH(&watcher->layers, watched);
 }
 
@@ -110,7 +111,11 @@ static f8s_status edit_plan(struct inspector *self, struct layer *layer, struct 
     struct plan_sources sources = {0};
     TRY(rules_edit_plan(&watched->agenda.rules, layer->name, watcher->context->step, plan,
                         &sources));
-    plan->keep_originals = watched->agenda.needs_originals;
+    /* A gathered operand has an original only if that is gathered too, in forward as well. */
+    plan->keep_originals =
+        watched->agenda.needs_originals ||
+        (watched->agenda.compares_fprop && (sharding_gathers(&layer->sharding, F8S_INPUT) ||
+                                            sharding_gathers(&layer->sharding, F8S_WEIGHT)));
     watched->record_is_stale |= memcmp(&sources, &watched->sources, sizeof sources) != 0;
     watched->sources = sources;
     if (watcher->graph.was_captured && !recipe_equal(&plan->recipe, &layer->plan.recipe))
@@ -157,26 +162,31 @@ static f8s_status end_pass(struct inspector *self, struct layer *layer,
 static f8s_status end_step(struct inspector *self) {
     struct watcher *watcher = (struct watcher *)self;
     warn_of_unmatched_sections(watcher);
-    f8s_status status = journal_end_step(watcher, watcher->context->step);
+    struct first_failure failure = {0};
+    first_failure_note(&failure, journal_end_step(watcher, watcher->context->step));
+    if (watcher->job)
+        first_failure_note(&failure, job_end_step(watcher));
     if (watcher->has_destroyed_layers)
         free_destroyed_layers(watcher);
-    return status;
+    return first_failure_status(&failure);
 }
 
 static f8s_status begin_step(struct inspector *self) {
     struct watcher *watcher = (struct watcher *)self;
     struct journal *journal = open_journal(watcher);
     /* What was measured before a step was renumbered followed the old number's schedule. */
-    f8s_status status = F8S_OK;
+    struct first_failure failure = {0};
     if (journal->tensors.count > 0 && journal->step != watcher->context->step)
-        status = journal_end_step(watcher, journal->step);
+        first_failure_note(&failure, journal_end_step(watcher, journal->step));
+    if (watcher->job)
+        first_failure_note(&failure, job_begin_step(watcher));
     open_journal(watcher)->step = watcher->context->step;
-    if (status == F8S_OK && watcher->reloads && open_journal(watcher)->tensors.count == 0)
+    if (watcher->reloads && open_journal(watcher)->tensors.count == 0)
         config_reload_if_edited(watcher);
     for (size_t i = 0; i < watcher->layers.count; i++)
         watched_layer_schedule(watcher->layers.items[i]);
     TRY(graph_upload_masks(watcher));
-    return status;
+    return first_failure_status(&failure);
 }
 
 static f8s_status log_scalar(struct inspector *self, const char *name, double value) {
@@ -200,13 +210,17 @@ static f8s_status flush(struct inspector *self) {
     struct watcher *watcher = (struct watcher *)self;
     struct first_failure failure = {0};
     first_failure_note(&failure, journals_flush(watcher));
-    first_failure_note(&failure, store_flush(watcher->store));
+    if (watcher->job)
+        first_failure_note(&failure, job_flush(watcher));
+    if (watcher->store)
+        first_failure_note(&failure, store_flush(watcher->store));
     return first_failure_status(&failure);
 }
 
 /* All but the store. */
 static void watcher_free(struct watcher *watcher) {
     journals_release(watcher);
+    job_free(watcher->job);
     for (size_t i = 0; i < watcher->layers.count; i++)
         watched_layer_free(watcher->layers.items[i]);
     free(watcher->layers.items);
@@ -233,29 +247,47 @@ static f8s_status close_watcher(struct inspector *self) {
         warn_of_unmatched_sections(watcher);
     struct first_failure failure = {0};
     first_failure_note(&failure, journals_flush(watcher));
+    if (watcher->job)
+        first_failure_note(&failure, job_close(watcher));
     first_failure_note(&failure, store_close(watcher->store));
     watcher_free(watcher);
     return first_failure_status(&failure);
 }
 
-/* The config comes first, so that a bad one leaves no database behind. */
-static f8s_status watcher_start(struct watcher *watcher, const struct watch_options *options) {
+f8s_status watcher_open_store(struct watcher *watcher, struct store_options options) {
+    options.config_text = config_text(watcher->config);
+    options.recipe = watcher->context->recipe.name;
+    options.device = watcher->context->device->name;
+    return store_open(&options, &watcher->store);
+}
+
+/* Ranks that a launcher started, and that share no communicator, each write a file. */
+static f8s_status open_own_store(struct watcher *watcher, const struct watch_options *options) {
+    struct launch launch = launch_find();
+    watcher->rank = launch.rank == STORE_WHOLE_JOB ? 0 : launch.rank;
+    return watcher_open_store(watcher, (struct store_options){.path = options->database,
+                                                              .run = options->run,
+                                                              .rank = launch.rank,
+                                                              .rank_count = launch.rank_count});
+}
+
+static f8s_status load_config(struct watcher *watcher, const struct watch_options *options) {
     watcher->config_paths = strdup(options->config_paths);
     if (!watcher->config_paths)
         return FAIL_MEMORY();
     TRY(registry_create(options->features, options->plugin_paths, &watcher->registry));
     watcher->config_stamp = config_files_stamp(options->config_paths);
-    TRY(config_load(watcher->registry, options->config_paths, &watcher->config));
-    struct launch launch = launch_find();
-    watcher->rank = launch.rank == STORE_WHOLE_JOB ? 0 : launch.rank;
-    struct store_options store = {.path = options->database,
-                                  .run = options->run,
-                                  .rank = launch.rank,
-                                  .rank_count = launch.rank_count,
-                                  .config_text = config_text(watcher->config),
-                                  .recipe = watcher->context->recipe.name,
-                                  .device = watcher->context->device->name};
-    TRY(store_open(&store, &watcher->store));
+    return config_load(watcher->registry, options->config_paths, &watcher->config);
+}
+
+/* The config comes first, so that a bad one leaves no database behind. */
+static f8s_status watcher_start(struct watcher *watcher, const struct watch_options *options) {
+    f8s_status status = load_config(watcher, options);
+    if (options->group)
+        status = job_agree(options->group, status, job_digest(watcher, watcher->config));
+    TRY(status);
+    TRY(options->group ? job_open(watcher, options->group, options->database, options->run)
+                       : open_own_store(watcher, options));
     TRY(named_statistic_get(watcher, "numel", &watcher->counts[0]));
     TRY(named_statistic_get(watcher, "nan_count", &watcher->counts[1]));
     TRY(named_statistic_get(watcher, "inf_count", &watcher->counts[2]));

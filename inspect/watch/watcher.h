@@ -8,9 +8,16 @@
 
 #include "core/context.h"
 #include "inspect/watch/agenda.h"
-#include "inspect/watch/notes.h"
+#include "inspect/watch/job.h"
 
 enum scale_health { SCALE_FOLLOWS, SCALE_FROZEN, SCALE_TOO_LARGE, SCALE_TOO_SMALL };
+
+/* Where what this rank last showed of a tensor lies in the whole. */
+struct shard_place {
+    int64_t first_row, first_col;
+    int shard;
+    bool is_replicated; /* any other rank with this shard has the same values */
+};
 
 /* One tensor of a layer. Its quantizer wraps the layer's caster. */
 struct watched_tensor {
@@ -26,6 +33,7 @@ struct watched_tensor {
     int series;       /* the store's, or -1 before its first record */
     int scale;        /* a cell of LEDGER_SCALES */
     enum scale_health scale_health;
+    struct shard_place place;
 };
 
 /* A trigger that has fired in the pass under way. */
@@ -98,7 +106,8 @@ struct device_trace {
 struct watcher {
     struct inspector inspector;
     f8s_context *context;
-    struct store *store;
+    struct store *store; /* NULL on a rank that leaves the writing to another */
+    struct job *job;     /* NULL unless ranks share the log */
 
     struct registry *registry;
     struct config *config;
@@ -125,6 +134,7 @@ struct watcher {
     struct device_trace device_trace;
 
     struct watcher *next_at_exit;
+    bool is_exiting;
 };
 
 static inline struct journal *open_journal(struct watcher *watcher) {
@@ -132,6 +142,8 @@ static inline struct journal *open_journal(struct watcher *watcher) {
 }
 
 /* watcher.c */
+/* Adds what describes the run to options that say where it goes. */
+f8s_status watcher_open_store(struct watcher *watcher, struct store_options options);
 /* Brings a layer's quantizers and masks in line with its agenda and the context's step. */
 void watched_layer_schedule(struct watched_layer *layer);
 void watcher_event(struct watcher *watcher, const char *layer, const char *tensor, const char *kind,
@@ -163,10 +175,20 @@ void journals_release(struct watcher *watcher);
 
 /* report.c: from summaries to statistics. Sets *any if it stored something. */
 f8s_status report_tensors(struct watcher *watcher, const struct journal *journal, bool *any);
+/* `merged` is room for the answer. */
+const struct summary *gauge_summary(const struct watcher *watcher, const struct journal *journal,
+                                    const struct gauge *gauge, f8s_orientation orientation,
+                                    struct summary *merged);
+/* False for a tensor that the journal lists only because a graph might have been replayed. */
+bool tensor_has_run(const struct watcher *watcher, const struct journal *journal,
+                    const struct watched_tensor *tensor);
+/* NULL unless one is due. */
+const uint64_t *tensor_histogram(const struct watcher *watcher, const struct journal *journal,
+                                 const struct watched_tensor *tensor);
 
 /* scale_events.c: likewise. */
 f8s_status scales_read(struct watched_layer *layer, struct journal *journal);
-f8s_status report_scales(struct watcher *watcher, const struct journal *journal, bool *any);
+f8s_status note_scale_events(struct watcher *watcher, struct journal *journal);
 
 /* plan_record.c: notes the layer's plan, if it is not the one in the store. */
 f8s_status plan_record(struct watched_layer *layer);
@@ -203,6 +225,9 @@ f8s_status trace_collect(struct watcher *watcher);
 /* reload.c */
 void config_reload_if_edited(struct watcher *watcher);
 void warn_of_unmatched_sections(struct watcher *watcher);
+/* Its two halves. The first gives a flag for each section, to be freed; or NULL without memory. */
+bool *find_matched_sections(const struct watcher *watcher);
+void warn_of_sections(struct watcher *watcher, const bool *matched);
 
 /* at_exit.c: the watchers whose unfinished steps are stored if the process exits. */
 f8s_status at_exit_add(struct watcher *watcher);

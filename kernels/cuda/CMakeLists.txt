@@ -4,11 +4,20 @@
 include(Kernels.cmake)
 
 file(GLOB host_sources CONFIGURE_DEPENDS *.c)
+find_path(FP8SCOPE_NCCL_INCLUDE nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{NCCL_HOME}/include)
+if(NOT FP8SCOPE_NCCL_INCLUDE)
+    message(STATUS "nccl.h was not found, so the CUDA module will run on single GPUs only")
+    list(FILTER host_sources EXCLUDE REGEX "/nccl_[a-z]+.c$")
+endif()
 add_library(fp8scope_cuda_host OBJECT ${host_sources} ../copy.c)
 target_include_directories(fp8scope_cuda_host PRIVATE
     $<TARGET_PROPERTY:fp8scope_kernels,INTERFACE_INCLUDE_DIRECTORIES>)
 target_include_directories(fp8scope_cuda_host SYSTEM PUBLIC
     ${CUDAToolkit_INCLUDE_DIRS} ${FP8SCOPE_CUPTI_INCLUDE})
+if(FP8SCOPE_NCCL_INCLUDE)
+    target_include_directories(fp8scope_cuda_host SYSTEM PUBLIC ${FP8SCOPE_NCCL_INCLUDE})
+    target_compile_definitions(fp8scope_cuda_host PRIVATE HAS_NCCL)
+endif()
 cmake_path(GET FP8SCOPE_CUPTI PARENT_PATH cupti_folder)
 target_compile_definitions(fp8scope_cuda_host PRIVATE
     CUPTI_SONAME="libcupti.so.${CUDAToolkit_VERSION_MAJOR}" CUPTI_FOLDER="${cupti_folder}")

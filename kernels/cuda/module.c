@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/gemm_mode.h"
 #include "kernels/cuda/memory.h"
+#include "kernels/cuda/nccl_transport.h"
 #include "kernels/cuda/operations.h"
 #include "kernels/cuda/trace.h"
 
@@ -101,6 +102,9 @@ static f8s_status open_gpu(struct device_request *request, struct device **devic
     }
     gpu->base.backend = &gpu_backend;
     gpu->base.layout = F8S_GEMM_READY;
+#ifdef HAS_NCCL
+    gpu->base.transport = &nccl_transport;
+#endif
     gpu->emulate = request->emulate;
 
     f8s_status status = choose_gpu(gpu, request->variant);

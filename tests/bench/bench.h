@@ -50,6 +50,7 @@ void *bench_allocate(size_t size); /* aligned, touched and zeroed; for free() */
 float *bench_gaussian(size_t count);
 
 void bench_casts(struct bench *bench);
+void bench_ranks(struct bench *bench);
 void bench_gpu(struct bench *bench);
 void bench_watching(struct bench *bench);
 void bench_store(struct bench *bench);

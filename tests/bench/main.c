@@ -13,11 +13,8 @@ static const struct topic {
     const char *name;
     void (*run)(struct bench *bench);
 } topics[] = {
-    {"cast", bench_casts},
-    {"watching", bench_watching},
-    {"store", bench_store},
-    {"linear", bench_linear},
-    {"gpu", bench_gpu},
+    {"cast", bench_casts},    {"watching", bench_watching}, {"store", bench_store},
+    {"linear", bench_linear}, {"ranks", bench_ranks},       {"gpu", bench_gpu},
 };
 
 static const char usage[] =

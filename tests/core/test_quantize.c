@@ -192,8 +192,9 @@ static void stochastic_rounding_has_a_stream_for_each_place_and_time(void **stat
             &(f8s_options){sizeof(f8s_options), F8S_IGNORE_ENVIRONMENT, .seed = i == OTHER_SEED},
             &contexts[i]));
         assert_ok(f8s_set_step(contexts[i], i == OTHER_STEP));
-        f8s_quantizer_options options = {sizeof options, F8S_COMPACT, "e2m1/none+stochastic",
-                                         "e2m1/none+stochastic"};
+        f8s_quantizer_options options = {sizeof options, .layout = F8S_COMPACT,
+                                         .rowwise = "e2m1/none+stochastic",
+                                         .columnwise = "e2m1/none+stochastic"};
         f8s_quantizer *quantizer;
         assert_ok(
             f8s_quantizer_create(contexts[i], i == OTHER_LAYER ? "b" : "a", &options, &quantizer));

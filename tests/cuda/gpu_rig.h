@@ -7,6 +7,7 @@
 
 #include "kernels/portable.h"
 #include "tests/support/check.h"
+#include "tests/support/databases.h"
 #include "tests/support/rig.h"
 
 #define assert_cuda(call) assert_int_equal(call, cudaSuccess)
@@ -54,6 +55,3 @@ double tensor_distance(const f8s_tensor *actual, const f8s_tensor *expected);
 
 /* The bound on that distance for a GEMM. FP8 tensor cores keep only about 14 bits of each sum. */
 double gemm_tolerance(uint32_t flags);
-
-/* Whether two databases hold the same statistics, each value within `tolerance`. */
-void assert_same_statistics(const char *actual, const char *expected, double tolerance);

@@ -24,7 +24,7 @@ static int set_up(void **state) {
     f8s_options options = {
         .size = sizeof options, .flags = F8S_IGNORE_ENVIRONMENT, .recipe = "fp32"};
     assert_ok(f8s_open(&options, &f->context));
-    model_create(&f->model, f->context, (struct model_shape){2, 32, BATCH, CONTEXT}, 1);
+    model_create(&f->model, f->context, (struct model_shape){2, 32, BATCH, CONTEXT}, 1, NULL);
     for (int64_t i = 0; i < f->model.parameters.count; i++)
         f->model.parameters.value[i] += 0.2F * sample_gaussian(&f->random);
     for (int i = 0; i < TOKENS; i++) {

@@ -123,7 +123,8 @@ static void check_cast_statistics(const float *values) {
 static void cast_and_close(const char *config, const char *scheme, const float *values,
                            int64_t rows, int64_t cols, int micro_batches) {
     f8s_context *context = open_watched(NULL, config);
-    f8s_quantizer_options options = {sizeof options, F8S_COMPACT, scheme, scheme};
+    f8s_quantizer_options options = {sizeof options, .layout = F8S_COMPACT, .rowwise = scheme,
+                                     .columnwise = scheme};
     f8s_quantizer *quantizer;
     f8s_quantized *result;
     assert_ok(f8s_quantizer_create(context, "q", &options, &quantizer));

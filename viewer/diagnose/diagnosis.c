@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "viewer/diagnose/blame.h"
 #include "viewer/diagnose/rules.h"
 
 static f8s_status judge_layers(struct diagnosis *diagnosis, const struct run *run,
@@ -31,7 +32,7 @@ f8s_status diagnosis_make(struct diagnosis *diagnosis, const struct run *run) {
     findings_rank(&diagnosis->findings);
     for (size_t i = 0; i < diagnosis->findings.count; i++)
         diagnosis->warning_count += diagnosis->findings.items[i].severity > SEVERITY_NOTE;
-    return F8S_OK;
+    return findings_blame_ranks(&diagnosis->findings, run);
 }
 
 void diagnosis_free(struct diagnosis *diagnosis) {

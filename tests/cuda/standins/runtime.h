@@ -34,6 +34,9 @@ void memory_lock(void);
 /* Fails, and spoils the captures under way, unless this thread's capture mode is relaxed. */
 cudaError_t capture_check_unsafe_call(void);
 
+/* While stalled, as under a kernel that spins, no event is reached and waits for a stream go on. */
+void runtime_stall(bool is_stalled);
+
 /* Runs all queued work. A capture cannot survive that. */
 cudaError_t streams_finish(void);
 

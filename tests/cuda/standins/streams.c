@@ -1,6 +1,8 @@
 /* The CUDA runtime: streams, events and graphs. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/cuda/standins/runtime.h"
 
@@ -59,6 +61,12 @@ static void append(struct queue *queue, void (*run)(const void *), const void *c
     memcpy(node->closure, closure, size);
     *(queue->first ? &queue->last->next : &queue->first) = node;
     queue->last = node;
+}
+
+static atomic_bool stalled;
+
+void runtime_stall(bool is_stalled) {
+    stalled = is_stalled;
 }
 
 static struct mark end_of(struct CUstream_st *stream) {
@@ -210,6 +218,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    while (stalled)
+        usleep(1000);
     LOCKED;
     RUNTIME_TRY(resolve(&stream));
     if (stream->capture)
@@ -268,7 +278,7 @@ static cudaError_t reach(cudaEvent_t event, bool wait) {
     RUNTIME_TRY(capture_check_unsafe_call());
     bool is_early = !is_reached(event->mark) && !event->was_asked;
     event->was_asked = true;
-    if (is_early && !wait)
+    if ((is_early || stalled) && !wait)
         return runtime_fail(cudaErrorNotReady);
     runtime_counts.waits += wait && !is_reached(event->mark);
     run_to(&event->mark);

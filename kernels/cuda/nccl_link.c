@@ -1,0 +1,161 @@
+#include "kernels/cuda/nccl_link.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "kernels/deadline.h"
+
+#define REFUSE(link, status, ...) \
+    (snprintf((link)->base.error, sizeof(link)->base.error, __VA_ARGS__), (status))
+
+static f8s_status find_functions(struct nccl_link *link) {
+    void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
+    const char *missing = NULL;
+#define NCCL_FIND(name)                                                                 \
+    *(void **)&link->nccl.name = dlsym(library ? library : RTLD_DEFAULT, "nccl" #name); \
+    missing = link->nccl.name ? missing : "nccl" #name;
+    NCCL_FUNCTIONS(NCCL_FIND)
+    if (library)
+        dlclose(library); /* the program still has it open */
+    if (missing)
+        return REFUSE(link, F8S_ERROR_UNSUPPORTED,
+                      "the program has no %s: link it to libnccl.so.2, release 2.18 or later",
+                      missing);
+    return F8S_OK;
+}
+
+/* Aborting ends the communicator's kernels, and so any wait for them. */
+static f8s_status give_up(struct nccl_link *link, ncclResult_t result) {
+    if (link->communicator)
+        link->nccl.CommAbort(link->communicator);
+    link->communicator = NULL;
+    if (result == ncclInProgress)
+        return REFUSE(link, F8S_ERROR_COMM,
+                      "a rank did not answer rank %d within %u ms: it has died, or is not making "
+                      "the same calls",
+                      link->base.rank, link->base.timeout_ms);
+    return REFUSE(link, F8S_ERROR_COMM, "%s; NCCL_DEBUG=WARN says more",
+                  link->nccl.GetErrorString(result));
+}
+
+static ncclResult_t state_of(const struct nccl_link *link, ncclComm_t communicator) {
+    ncclResult_t state = ncclSuccess;
+    ncclResult_t asked = link->nccl.CommGetAsyncError(communicator, &state);
+    return asked == ncclSuccess ? state : asked;
+}
+
+/* Gives ncclInProgress only once time is up. */
+static ncclResult_t settle(const struct nccl_link *link, ncclComm_t communicator,
+                           ncclResult_t result) {
+    struct deadline deadline = deadline_in(link->base.timeout_ms);
+    while (result == ncclInProgress && deadline_pause(deadline))
+        result = state_of(link, communicator);
+    return result;
+}
+
+f8s_status nccl_link_follow(struct nccl_link *link, ncclResult_t result) {
+    result = settle(link, link->communicator, result);
+    if (result != ncclSuccess)
+        return give_up(link, result);
+    if (link->gpu->capturing)
+        return F8S_OK;
+    cudaError_t error = cudaEventRecord(link->latest, link->gpu->launcher.stream);
+    if (error != cudaSuccess)
+        return REFUSE(link, F8S_ERROR_DEVICE, "cannot mark the stream: %s",
+                      cudaGetErrorString(error));
+    link->has_news = true;
+    return F8S_OK;
+}
+
+struct vigil {
+    bool is_watching;
+    struct deadline deadline;
+};
+
+static void look(struct nccl_link *link, struct vigil *vigil) {
+    if (!vigil->is_watching && link->has_news) {
+        cudaEvent_t spare = link->watched;
+        link->watched = link->latest;
+        link->latest = spare;
+        link->has_news = false;
+        *vigil = (struct vigil){true, deadline_in(link->base.timeout_ms)};
+    }
+    if (!vigil->is_watching)
+        return;
+    /* A fault of the GPU ends the wait too, and the next call on the stream reports it. */
+    vigil->is_watching = cudaEventQuery(link->watched) == cudaErrorNotReady;
+    ncclResult_t state = state_of(link, link->communicator);
+    if (state != ncclSuccess && state != ncclInProgress)
+        give_up(link, state);
+    else if (vigil->is_watching && deadline_has_passed(vigil->deadline))
+        give_up(link, ncclInProgress);
+}
+
+static void *keep_watch(void *argument) {
+    enum { NAP_NS = 10 * 1000 * 1000 };
+    struct nccl_link *link = argument;
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed; /* spoil no one's capture */
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    cudaSetDevice(link->gpu->ordinal);
+    struct vigil vigil = {0};
+    for (bool goes_on = true; goes_on; nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL)) {
+        pthread_mutex_lock(&link->lock);
+        if (link->communicator)
+            look(link, &vigil);
+        goes_on = link->communicator && (!link->is_closing || vigil.is_watching || link->has_news);
+        pthread_mutex_unlock(&link->lock);
+    }
+    return NULL;
+}
+
+static f8s_status start_watchdog(struct nccl_link *link) {
+    if (cudaEventCreateWithFlags(&link->latest, cudaEventDisableTiming) != cudaSuccess ||
+        cudaEventCreateWithFlags(&link->watched, cudaEventDisableTiming) != cudaSuccess)
+        return REFUSE(link, F8S_ERROR_DEVICE, "cannot create an event: %s",
+                      cudaGetErrorString(cudaGetLastError()));
+    sigset_t all, own; /* signals are the program's */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &own);
+    link->has_watchdog = pthread_create(&link->watchdog, NULL, keep_watch, link) == 0;
+    pthread_sigmask(SIG_SETMASK, &own, NULL);
+    return link->has_watchdog ? F8S_OK : REFUSE(link, F8S_ERROR_MEMORY, "cannot start a thread");
+}
+
+f8s_status nccl_link_open(struct nccl_link *link, ncclComm_t original) {
+    GPU_TRY(find_functions(link));
+    int ordinal;
+    if (!original || link->nccl.CommUserRank(original, &link->base.rank) != ncclSuccess ||
+        link->nccl.CommCount(original, &link->base.size) != ncclSuccess ||
+        link->nccl.CommCuDevice(original, &ordinal) != ncclSuccess)
+        return REFUSE(link, F8S_ERROR_ARGUMENT, "the communicator is NULL or not ready");
+    if (ordinal != link->gpu->ordinal)
+        return REFUSE(link, F8S_ERROR_ARGUMENT,
+                      "the communicator is on cuda:%d, but the context is on cuda:%d", ordinal,
+                      link->gpu->ordinal);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0; /* or a call could wait for a dead rank where nothing can end it */
+    ncclResult_t result =
+        settle(link, original,
+               link->nccl.CommSplit(original, 0, link->base.rank, &link->communicator, &config));
+    if (result == ncclSuccess)
+        result = settle(link, link->communicator, ncclInProgress);
+    return result == ncclSuccess ? start_watchdog(link) : give_up(link, result);
+}
+
+void nccl_link_close(struct nccl_link *link) {
+    pthread_mutex_lock(&link->lock);
+    link->is_closing = true;
+    pthread_mutex_unlock(&link->lock);
+    if (link->has_watchdog)
+        pthread_join(link->watchdog, NULL); /* which sees the queued work to its end */
+    if (link->communicator) {
+        ncclResult_t result =
+            settle(link, link->communicator, link->nccl.CommFinalize(link->communicator));
+        (result == ncclSuccess ? link->nccl.CommDestroy : link->nccl.CommAbort)(link->communicator);
+    }
+    if (link->latest)
+        cudaEventDestroy(link->latest);
+    if (link->watched)
+        cudaEventDestroy(link->watched);
+}

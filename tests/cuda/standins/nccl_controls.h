@@ -1,0 +1,10 @@
+/* How tests steer and watch the stand-in for NCCL. */
+#pragma once
+
+#include <nccl.h>
+
+/* The next operation never ends, and holds up the GPU until its communicator is aborted. */
+void standin_nccl_lose_peers(void);
+
+/* Groups that have been queued, since the process began. */
+long standin_nccl_launches(void);

@@ -1,0 +1,164 @@
+/* The scenarios of tests/ranks over NCCL, with a process for each rank. The stand-in has 2 ranks. A
+ * real host has as many as it has GPUs, up to 2, as NCCL will not put two on one GPU. */
+#include <dlfcn.h>
+#include <nccl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/cuda/gpu_rig.h"
+#include "tests/ranks/scenarios.h"
+#include "tests/support/sandbox.h"
+
+#ifdef EMULATED
+#include "tests/cuda/standins/nccl_controls.h"
+#endif
+
+enum { EXIT_SKIPPED = 77, MOST_RANKS = 2 };
+
+static void gathers_equal_the_whole_cast(void **state) {
+    (void)state;
+    assert_false(check_gather("e4m3/1x128", "e4m3/1x128", F8S_GEMM_READY, 128, 20));
+    assert_false(check_gather("e4m3", "e4m3", F8S_GEMM_READY, 5, 20));
+    assert_false(check_gather("e5m2/delayed+seeded", NULL, F8S_COMPACT, 5, 20));
+    assert_false(check_gather("e2m1/nv", "e2m1/nv+hadamard", F8S_GEMM_READY, 16, 20));
+    assert_true(check_gather("e4m3/mx", "e4m3/mx", F8S_GEMM_READY, 9, 20) == (team.size > 1));
+}
+
+static void layers_match_one_rank(void **state) {
+    (void)state;
+    double tolerance = 4 * gemm_tolerance(0);
+    check_linear((struct linear_case){
+        {.recipe = "delayed+seeded"}, F8S_COLUMN_PARALLEL, F8S_FP32, 16, 16, 32, tolerance});
+    check_linear((struct linear_case){
+        {.recipe = "current"}, F8S_ROW_PARALLEL, F8S_FP32, 16, 32, 16, tolerance});
+    check_linear((struct linear_case){
+        {.recipe = "mxfp8"}, F8S_SHARDED_WEIGHT, F8S_FP32, 64, 16, 64, tolerance});
+}
+
+static void sums_are_right(void **state) {
+    (void)state;
+    check_all_reduce(F8S_FP32, NULL, 7, 29, 1e-7);
+    check_all_reduce(F8S_BF16, "e4m3/1x128", 7, 29, 0x1p-4);
+}
+
+static void statistics_are_those_of_the_whole(void **state) {
+    (void)state;
+    check_statistics("job",
+                     (struct linear_case){
+                         {.flags = F8S_EMULATE}, F8S_COLUMN_PARALLEL, F8S_FP32, 16, 16, 32, 1e-4});
+}
+
+#ifdef EMULATED
+static void a_gather_is_one_launch_and_no_wait(void **state) {
+    (void)state;
+    f8s_context *context = team_open((f8s_options){0});
+    f8s_quantizer_options options = {sizeof options, F8S_GEMM_READY, "e4m3/mx", "e4m3/mx",
+                                     &team.ranks};
+    f8s_quantizer *quantizer;
+    f8s_quantized *whole;
+    assert_ok(f8s_quantizer_create(context, NULL, &options, &quantizer));
+    assert_ok(f8s_quantized_create(context, &whole));
+    f8s_tensor shard = drawn(context, F8S_BF16, 32, 32, 1);
+    assert_ok(f8s_all_gather(quantizer, &shard, whole));
+    long launches = standin_nccl_launches(), stalls = stalls_so_far();
+    assert_ok(f8s_all_gather(quantizer, &shard, whole));
+    assert_ok(f8s_step(context));
+    assert_int_equal(standin_nccl_launches(), launches + 1);
+    assert_int_equal(stalls_so_far(), stalls);
+    assert_ok(f8s_close(context));
+}
+
+/* The program waits for its own stream, where the library cannot time it out. */
+static void a_dead_rank_ends_the_wait_and_gives_an_error(void **state) {
+    (void)state;
+    f8s_context *context = team_open((f8s_options){0});
+    f8s_ranks impatient = team.ranks;
+    impatient.timeout_ms = 300;
+    f8s_tensor tensor = zeros(context, F8S_FP32, 1, 8);
+    standin_nccl_lose_peers();
+    assert_ok(f8s_all_reduce(context, &(f8s_reduce_args){.size = sizeof(f8s_reduce_args),
+                                                         .ranks = &impatient,
+                                                         .tensor = &tensor}));
+    assert_cuda(cudaStreamSynchronize(NULL));
+    assert_refused(f8s_step(context), F8S_ERROR_COMM, "within 300 ms");
+    assert_ok(f8s_close(context));
+}
+#endif
+
+static void *nccl;
+
+/* `channel` is a pipe that takes the first rank's id to the second. */
+static int run_rank(const int channel[2]) {
+    __typeof__(&ncclGetUniqueId) get_id;
+    __typeof__(&ncclCommInitRank) join;
+    __typeof__(&ncclCommDestroy) leave;
+    *(void **)&get_id = dlsym(nccl, "ncclGetUniqueId");
+    *(void **)&join = dlsym(nccl, "ncclCommInitRank");
+    *(void **)&leave = dlsym(nccl, "ncclCommDestroy");
+    ncclUniqueId id;
+    ncclComm_t communicator;
+    bool has_id = team.rank == 0
+                      ? get_id(&id) == ncclSuccess && write(channel[1], &id, sizeof id) == sizeof id
+                      : read(channel[0], &id, sizeof id) == sizeof id;
+    if (!has_id || cudaSetDevice(is_emulated() ? 0 : team.rank) != cudaSuccess ||
+        join(&communicator, team.size, id, team.rank) != ncclSuccess) {
+        fprintf(stderr, "rank %d cannot start NCCL\n", team.rank);
+        return 1;
+    }
+    team.ranks = f8s_ranks_nccl(communicator);
+    team.ranks.timeout_ms = 60000;
+    team.device = "cuda";
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gathers_equal_the_whole_cast),
+        cmocka_unit_test(layers_match_one_rank),
+        cmocka_unit_test(sums_are_right),
+        cmocka_unit_test(statistics_are_those_of_the_whole),
+#ifdef EMULATED
+        cmocka_unit_test(a_gather_is_one_launch_and_no_wait),
+        cmocka_unit_test(a_dead_rank_ends_the_wait_and_gives_an_error),
+#endif
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    leave(communicator);
+    return failures;
+}
+
+/* A process that has used CUDA cannot fork, so a child does the asking. */
+static int count_ranks(void) {
+    int status = 0, count = 0;
+    if (is_emulated())
+        return MOST_RANKS;
+    if (fork() == 0)
+        _exit(cudaGetDeviceCount(&count) != cudaSuccess ? 0
+              : count < MOST_RANKS                      ? count
+                                                        : MOST_RANKS);
+    return wait(&status) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+}
+
+int main(void) {
+    team.size = count_ranks();
+    nccl = team.size > 0 ? dlopen("libnccl.so.2", RTLD_NOW) : NULL;
+    if (!nccl) {
+        printf("skipped: there is no %s\n", team.size > 0 ? "NCCL" : "GPU");
+        return EXIT_SKIPPED;
+    }
+    if (team.size == 1)
+        puts("There is one GPU, so NCCL runs with one rank and nothing passes between ranks");
+    fflush(stdout);
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("CMOCKA_TEST_ABORT", "1", 1);
+    int channel[2], status, failures = 0;
+    if (sandbox_enter(NULL) != 0 || pipe(channel) != 0)
+        return 1;
+    for (team.rank = 0; team.rank < team.size; team.rank++) {
+        pid_t child = fork();
+        if (child == 0)
+            return run_rank(channel);
+        failures += child < 0;
+    }
+    while (wait(&status) > 0)
+        failures += status != 0;
+    return sandbox_leave(NULL) != 0 || failures > 0;
+}
