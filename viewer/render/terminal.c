@@ -74,7 +74,7 @@ static const char *end_of_line(const char *text, int width) {
         used += glyph.width;
         if (used > width && end > text)
             return space ? space : dot ? dot : end;
-        if (*end == '.' || *end == '/')
+        if (*end == '.' || *end == '/' || *end == '+')
             dot = end + 1;
         end += glyph.length;
     }
