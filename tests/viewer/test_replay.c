@@ -197,6 +197,17 @@ static void recipes_are_compared_on_a_captured_forward(void **state) {
     assert_contains(FP8SCOPE("replay", "newer").err, "capture of format version 2, newer");
 }
 
+static void a_captured_recipe_ends_with_its_file(void **state) {
+    (void)state;
+    struct rig rig = capture_pass("nvfp4", true);
+    rig_free(&rig);
+    write_tensors("plain", NULL, INPUT, WEIGHT, GRAD_OUTPUT);
+    struct outcome alone = FP8SCOPE("replay", "plain");
+    assert_string_equal(alone.err, "");
+    assert_contains(alone.out, "current");
+    assert_string_equal(FP8SCOPE("replay", "capture", "plain").out, alone.out);
+}
+
 static void a_captured_nan_comes_back(void **state) {
     (void)state;
     write_tensors("in", NULL, {"input", STORED_F32, 2, {2, 2}, (const float[]){1, 2, NAN, 4}},
@@ -222,6 +233,7 @@ int main(void) {
         sandboxed_test(a_bad_file_stops_everything),
         sandboxed_test(a_capture_repeats_its_scales_and_its_rounding),
         sandboxed_test(recipes_are_compared_on_a_captured_forward),
+        sandboxed_test(a_captured_recipe_ends_with_its_file),
         sandboxed_test(a_captured_nan_comes_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

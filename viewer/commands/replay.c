@@ -61,6 +61,8 @@ static f8s_status compare_with_capture(const struct replay_step *step, const cha
 static f8s_status run_step(const struct replay *replay, const struct replay_step *step,
                            f8s_context *context, struct trial *trial) {
     bool is_repeat = step->is_capture && !trial->recipe;
+    if (!step->is_capture && !trial->recipe) /* an earlier capture may have left its own */
+        TRY(f8s_set_recipe(context, &(f8s_recipe){.size = sizeof(f8s_recipe)}));
     TRY(replay_step_run(step, context, replay->micro_batches, is_repeat, &trial->results));
     snprintf(trial->name, sizeof trial->name, "%s", is_repeat ? captured : context->recipe.name);
     for (int i = 0; is_repeat && i < trial->results.count; i++)
