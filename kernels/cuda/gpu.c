@@ -54,14 +54,20 @@ f8s_status gpu_leave(struct gpu *gpu, f8s_status status) {
 }
 
 f8s_status gpu_check_memory(struct gpu *gpu, const char *what, const void *memory) {
-    if (!memory || gpu->reads_host_memory)
+    if (!memory)
         return F8S_OK;
     struct cudaPointerAttributes attributes;
     GPU_TRY(
         gpu_check(gpu, "look up a tensor's memory", cudaPointerGetAttributes(&attributes, memory)));
-    if (attributes.type == cudaMemoryTypeUnregistered)
+    if (attributes.type == cudaMemoryTypeUnregistered && !gpu->reads_host_memory)
         return gpu_fail(gpu, F8S_ERROR_ARGUMENT,
                         "%s is in host memory; allocate it with cudaMalloc", what);
+    if (attributes.type == cudaMemoryTypeDevice && attributes.device != gpu->ordinal)
+        return gpu_fail(
+            gpu, F8S_ERROR_ARGUMENT,
+            "%s is on cuda:%d, but the context is on cuda:%d; call cudaSetDevice before "
+            "you allocate it",
+            what, attributes.device, gpu->ordinal);
     return F8S_OK;
 }
 

@@ -6,11 +6,23 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/trace.h"
 
-/* Queues kernels, if they can reach `matrix`: the caller's tensor that they use, or NULL. */
-#define LAUNCH(gpu, action, matrix, launch)                         \
-    ON_GPU(gpu, gpu_check_matrix(gpu, "a tensor", matrix) == F8S_OK \
-                    ? gpu_check(gpu, action, launch)                \
-                    : (gpu)->failure)
+static const void *data_of(const struct matrix *matrix) {
+    return matrix_is_empty(matrix) ? NULL : matrix->data;
+}
+
+/* A copy may be the caller's own matrix, or lie in the caller's `saved`. */
+static const void *codes_of(const struct copy *copy) {
+    return copy && copy->codes_size > 0 ? copy->codes : NULL;
+}
+
+static bool can_reach(struct gpu *gpu, const void *read, const void *written) {
+    return gpu_check_memory(gpu, "a tensor", read) == F8S_OK &&
+           gpu_check_memory(gpu, "a tensor", written) == F8S_OK;
+}
+
+/* Queues kernels, if they can reach what they read and write of the caller's; NULL for nothing. */
+#define LAUNCH(gpu, action, read, written, launch) \
+    ON_GPU(gpu, can_reach(gpu, read, written) ? gpu_check(gpu, action, launch) : (gpu)->failure)
 
 static f8s_status set_stream(struct device *device, void *stream) {
     struct gpu *gpu = gpu_of(device);
@@ -75,17 +87,14 @@ static void fetch_release(struct device *device, struct fetch *fetch) {
 static f8s_status amax(struct device *device, const struct matrix *source, bool hadamard,
                        float *result) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "find an amax", source,
+    return LAUNCH(gpu, "find an amax", data_of(source), NULL,
                   launch_amax(&gpu->launcher, source, hadamard, result));
 }
 
 static f8s_status checked_cast(struct gpu *gpu, const struct cast_job *job) {
     GPU_TRY(gpu_check_matrix(gpu, "a tensor", &job->source));
-    for (int i = 0; i < ORIENTATION_COUNT; i++) {
-        const struct copy *copy = job->targets[i].copy;
-        if (copy && copy->codes_size > 0) /* which may lie in the caller's `saved` */
-            GPU_TRY(gpu_check_memory(gpu, "a buffer", copy->codes));
-    }
+    for (int i = 0; i < ORIENTATION_COUNT; i++)
+        GPU_TRY(gpu_check_memory(gpu, "a buffer", codes_of(job->targets[i].copy)));
     return gpu_check(gpu, "cast", launch_cast(&gpu->launcher, job));
 }
 
@@ -97,12 +106,14 @@ static f8s_status cast(struct device *device, const struct cast_job *job) {
 static f8s_status decode(struct device *device, const struct copy *copy,
                          const struct matrix *result) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "decode", result, launch_decode(&gpu->launcher, copy, result));
+    return LAUNCH(gpu, "decode", codes_of(copy), data_of(result),
+                  launch_decode(&gpu->launcher, copy, result));
 }
 
 static f8s_status repack(struct device *device, const struct copy *from, const struct copy *to) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "repack", NULL, launch_repack(&gpu->launcher, from, to));
+    return LAUNCH(gpu, "repack", codes_of(from), codes_of(to),
+                  launch_repack(&gpu->launcher, from, to));
 }
 
 static f8s_status gemm(struct device *device, const struct gemm_job *job) {
@@ -117,41 +128,42 @@ static bool is_native(const struct device *device, const struct scheme *a, const
 static f8s_status sum_columns(struct device *device, const struct matrix *source,
                               const struct matrix *result, bool accumulate) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "sum columns", result,
+    return LAUNCH(gpu, "sum columns", data_of(source), data_of(result),
                   launch_sum_columns(&gpu->launcher, source, result, accumulate));
 }
 
 static f8s_status collect_amaxes(struct device *device, const struct delayed_entry *entries,
                                  int64_t count, float *amaxes) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "collect amaxes", NULL,
+    return LAUNCH(gpu, "collect amaxes", NULL, NULL,
                   launch_collect_amaxes(&gpu->launcher, entries, count, amaxes));
 }
 
 static f8s_status update_delayed(struct device *device, const struct delayed_entry *entries,
                                  int64_t count, const float *amaxes, int64_t update) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "update delayed scales", NULL,
+    return LAUNCH(gpu, "update delayed scales", NULL, NULL,
                   launch_update_delayed(&gpu->launcher, entries, count, amaxes, update));
 }
 
 static f8s_status block_range(struct device *device, const struct matrix *source,
                               int64_t block_rows, int64_t block_cols, const struct probe *probe) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "measure blocks", source,
+    return LAUNCH(gpu, "measure blocks", data_of(source), NULL,
                   launch_block_range(&gpu->launcher, source, block_rows, block_cols, probe));
 }
 
 static f8s_status outliers(struct device *device, const struct matrix *source,
                            const struct probe *probe) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "find outliers", source, launch_outliers(&gpu->launcher, source, probe));
+    return LAUNCH(gpu, "find outliers", data_of(source), NULL,
+                  launch_outliers(&gpu->launcher, source, probe));
 }
 
 static f8s_status compare(struct device *device, const struct matrix *exact,
                           const struct matrix *approximation, const struct probe *probe) {
     struct gpu *gpu = gpu_of(device);
-    return LAUNCH(gpu, "compare", NULL,
+    return LAUNCH(gpu, "compare", NULL, NULL,
                   launch_compare(&gpu->launcher, exact, approximation, probe));
 }
 

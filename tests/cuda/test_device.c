@@ -59,9 +59,8 @@ static void another_gpu_is_used_without_changing_the_current_one(void **state) {
     assert_cuda(cudaStreamDestroy(stream));
 }
 
-static void a_tensor_in_host_memory_is_refused(void **state) {
-    (void)state;
-    f8s_context *context = open_gpu((f8s_options){0});
+static void assert_host_memory_is_refused(const char *recipe) {
+    f8s_context *context = open_gpu((f8s_options){.recipe = recipe});
     struct gpu_rig rig = gpu_rig_create(context, NULL, "layer", 4, 16, 8);
     struct rig good = rig.device;
     f8s_tensor *tensors[] = {&rig.device.input,       &rig.device.weight,
@@ -77,6 +76,23 @@ static void a_tensor_in_host_memory_is_refused(void **state) {
     assert_refused(gpu_rig_pass(&rig), F8S_ERROR_ARGUMENT, "is in host memory");
     rig.device = good;
     assert_ok(gpu_rig_pass(&rig));
+    assert_ok(f8s_close(context));
+    gpu_rig_free(&rig);
+}
+
+static void a_tensor_in_host_memory_is_refused(void **state) {
+    (void)state;
+    assert_host_memory_is_refused("current");
+    assert_host_memory_is_refused("fp32"); /* where no cast sees the operands first */
+}
+
+static void a_tensor_on_another_gpu_is_refused(void **state) {
+    (void)state;
+    standin_set_machine((struct standin_machine){2, 90, CUDART_VERSION});
+    f8s_context *context = open_gpu((f8s_options){.device = "cuda:1"});
+    struct gpu_rig rig = gpu_rig_create(context, NULL, "layer", 4, 16, 8);
+    assert_refused(gpu_rig_pass(&rig), F8S_ERROR_ARGUMENT,
+                   "on cuda:0, but the context is on cuda:1");
     assert_ok(f8s_close(context));
     gpu_rig_free(&rig);
 }
@@ -185,6 +201,7 @@ int main(void) {
         tidy_test(each_missing_piece_is_named),
         tidy_test(another_gpu_is_used_without_changing_the_current_one),
         tidy_test(a_tensor_in_host_memory_is_refused),
+        tidy_test(a_tensor_on_another_gpu_is_refused),
         sandboxed_test(every_allocation_may_fail),
         tidy_test(a_fetch_arrives_without_a_wait_and_its_memory_is_reused),
         tidy_test(memory_that_a_graph_may_use_outlives_its_release),

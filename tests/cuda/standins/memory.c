@@ -19,6 +19,7 @@ struct allocation {
     char *start;
     size_t size;
     enum cudaMemoryType type;
+    int gpu;
 };
 
 static char *arena;
@@ -101,7 +102,7 @@ static cudaError_t allocate(void **pointer, size_t size, enum cudaMemoryType typ
     if (!*pointer)
         return runtime_fail(cudaErrorMemoryAllocation);
     struct allocation *allocation = runtime_allocate(sizeof *allocation);
-    *allocation = (struct allocation){allocations, *pointer, size, type};
+    *allocation = (struct allocation){allocations, *pointer, size, type, runtime_current_gpu()};
     allocations = allocation;
     runtime_counts.allocations++;
     runtime_counts.live++;
@@ -151,7 +152,9 @@ cudaError_t cudaFreeHost(void *ptr) {
 
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr) {
     LOCKED;
-    *attributes = (struct cudaPointerAttributes){.type = type_of(ptr)};
+    const struct allocation *allocation = *find(ptr);
+    *attributes = (struct cudaPointerAttributes){
+        .type = type_of(ptr), .device = allocation ? allocation->gpu : cudaInvalidDeviceId};
     return cudaSuccess;
 }
 
