@@ -1,27 +1,8 @@
 /* All that the rules know about one layer on one rank: its spells, and its plan over time. */
 #pragma once
 
-#include "core/array.h"
-#include "core/recipe.h"
 #include "viewer/diagnose/symptom.h"
-#include "viewer/read/run.h"
-
-/* How a copy was made from `step` on. */
-struct cast {
-    int64_t step;
-    int rank;
-    struct scheme scheme;
-};
-
-typedef ARRAY(struct cast) cast_list; /* by rank, then by step */
-
-struct layer_plan {
-    cast_list casts[ROLE_COUNT][ORIENTATION_COUNT];
-};
-
-/* Gives an array with a plan for each of the run's layers. Free it even after a failure. */
-f8s_status plans_read(const struct run *run, struct layer_plan **plans);
-void plans_free(const struct run *run, struct layer_plan *plans);
+#include "viewer/read/plans.h"
 
 struct copy_evidence {
     struct spell spells[SYMPTOM_COUNT];
@@ -51,10 +32,15 @@ static inline const struct spell *tensor_spell(const struct evidence *evidence, 
 }
 
 /* NULL if the run recorded no plan for the copy. */
-const struct cast *cast_at(const struct evidence *evidence, struct place place, int64_t step);
+static inline const struct cast *cast_at(const struct evidence *evidence, struct place place,
+                                         int64_t step) {
+    return layer_plan_cast(evidence->plan, evidence->rank, place, step);
+}
 
 /* Whether the plan rounds the copy at that step. */
-bool is_rounded(const struct evidence *evidence, struct place place, int64_t step);
+static inline bool is_rounded(const struct evidence *evidence, struct place place, int64_t step) {
+    return cast_rounds(cast_at(evidence, place, step));
+}
 
 /* Reads a tensor's series again, for a rule that needs more than spells. */
 f8s_status evidence_replay(const struct evidence *evidence, f8s_role role,

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "viewer/diagnose/evidence.h"
 #include "viewer/read/cursor.h"
+#include "viewer/read/plans.h"
 
 enum { FACT_SCALE_MIN, FACT_SCALE_MAX, FACT_AMAX, FACT_UNDERFLOWS, FACT_OVERFLOWS, FACT_COUNT };
 static const char *const fact_names[FACT_COUNT] = {"scale_inv_min", "scale_inv_max", "cur_amax",
@@ -86,12 +86,12 @@ static void place_edges(struct exponents *exponents, const struct scheme *scheme
 static const struct scheme *planned_scheme(const struct exponents *exponents,
                                            const struct layer_plan *plans) {
     const struct series *series = exponents->series;
-    struct evidence evidence = {.rank = series->rank, .plan = &plans[series->layer_index]};
     struct place place = {.orientation = F8S_ROWWISE};
-    if (role_parse(series->tensor, &place.role) != F8S_OK ||
-        !is_rounded(&evidence, place, exponents->histogram.step))
+    if (role_parse(series->tensor, &place.role) != F8S_OK)
         return NULL;
-    return &cast_at(&evidence, place, exponents->histogram.step)->scheme;
+    const struct cast *cast = layer_plan_cast(&plans[series->layer_index], series->rank, place,
+                                              exponents->histogram.step);
+    return cast_rounds(cast) ? &cast->scheme : NULL;
 }
 
 static f8s_status add_series(exponents_list *list, const struct series *series,

@@ -1,7 +1,7 @@
-/* Which scheme each copy had at each step. */
+#include "viewer/read/plans.h"
+
 #include <stdlib.h>
 
-#include "viewer/diagnose/evidence.h"
 #include "viewer/read/log.h"
 
 struct reading {
@@ -46,22 +46,21 @@ void plans_free(const struct run *run, struct layer_plan *plans) {
 }
 
 /* The casts are in order of rank, then of step. */
-const struct cast *cast_at(const struct evidence *evidence, struct place place, int64_t step) {
-    const struct cast *casts = evidence->plan->casts[place.role][place.orientation].items;
-    size_t low = 0, high = evidence->plan->casts[place.role][place.orientation].count;
+const struct cast *layer_plan_cast(const struct layer_plan *plan, int rank, struct place place,
+                                   int64_t step) {
+    const struct cast *casts = plan->casts[place.role][place.orientation].items;
+    size_t low = 0, high = plan->casts[place.role][place.orientation].count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (casts[middle].rank < evidence->rank ||
-            (casts[middle].rank == evidence->rank && casts[middle].step <= step))
+        if (casts[middle].rank < rank || (casts[middle].rank == rank && casts[middle].step <= step))
             low = middle + 1;
         else
             high = middle;
     }
-    return low > 0 && casts[low - 1].rank == evidence->rank ? &casts[low - 1] : NULL;
+    return low > 0 && casts[low - 1].rank == rank ? &casts[low - 1] : NULL;
 }
 
-bool is_rounded(const struct evidence *evidence, struct place place, int64_t step) {
-    const struct cast *cast = cast_at(evidence, place, step);
+bool cast_rounds(const struct cast *cast) {
     return cast && cast->scheme.element.kind != ELEMENT_HIGH &&
            cast->scheme.element.kind != ELEMENT_FP32;
 }
