@@ -174,6 +174,18 @@ static void causes_come_before_consequences(void **state) {
            "nonfinite error second grad_input 50\n");
 }
 
+static void harm_that_ends_in_nan_need_not_last(void **state) {
+    (void)state;
+    expect("e4m3/delayed",
+           CHANGES({0, "weight", "sqnr_db", 0, 1, 2, 1}, {0, "weight", "cur_amax", 1e6, 1, 2, 1},
+                   {0, "weight", "sqnr_db", NAN, 3, LAST, 1},
+                   {0, "weight", "nan_count", 4096, 3, LAST, 1},
+                   {1, "grad_output", "sqnr_db", 1, 0, 2, 1}, /* a rough start */
+                   {1, "grad_output", "sqnr_db", NAN, 3, LAST, 1},
+                   {1, "grad_output", "nan_count", 4096, 3, LAST, 1}),
+           "delayed_scale warning first weight 1\nnonfinite error first weight 3\n");
+}
+
 static void gradients_are_biased_or_vanish(void **state) {
     (void)state;
     expect("e4m3/tensor", CHANGES({0, "grad_weight", "gemm_norm_ratio", 0.6, 9, LAST, 1}),
@@ -266,6 +278,7 @@ int main(void) {
         sandboxed_test(the_same_strain_with_harm_is_a_warning),
         sandboxed_test(a_break_from_the_past_is_a_warning),
         sandboxed_test(causes_come_before_consequences),
+        sandboxed_test(harm_that_ends_in_nan_need_not_last),
         sandboxed_test(gradients_are_biased_or_vanish),
         sandboxed_test(a_delayed_scale_gets_the_history_and_margin_that_it_needed),
         sandboxed_test(findings_name_their_ranks),

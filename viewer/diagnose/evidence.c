@@ -77,6 +77,8 @@ f8s_status evidence_replay(const struct evidence *evidence, f8s_role role,
 }
 
 static void track(struct tracker trackers[SYMPTOM_COUNT], const struct sample *sample) {
+    if (symptoms[NONFINITE].shows(sample->values, NAN))
+        tracker_cut_short(&trackers[CAST_HARMED]);
     for (int i = 0; i < SYMPTOM_COUNT; i++) {
         double value = sample->values[symptoms[i].measure];
         if (!isnan(value))

@@ -87,6 +87,12 @@ void tracker_add(struct tracker *tracker, const struct sample *sample, double va
         close_spell(tracker);
 }
 
+void tracker_cut_short(struct tracker *tracker) {
+    struct spell *spell = &tracker->open;
+    spell->is_lasting |=
+        spell->count > 1 && spell->past > 0 && tracker->calm == 0 && !spell->has_gaps;
+}
+
 /* A spell that the run's end cut short counts if it is the whole run, a break from the past, or the
  * last word of a series that is seldom logged. */
 void tracker_finish(struct tracker *tracker, bool starts_badly) {

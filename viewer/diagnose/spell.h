@@ -74,5 +74,9 @@ double tracker_usual(const struct tracker *tracker);
 
 void tracker_add(struct tracker *tracker, const struct sample *sample, double value, bool shows);
 
+/* The tensor has turned non-finite. A symptom that led up to that had no time to last, and counts.
+ */
+void tracker_cut_short(struct tracker *tracker);
+
 /* Closes the open spell. Delayed scaling `starts_badly`: its first steps prove nothing. */
 void tracker_finish(struct tracker *tracker, bool starts_badly);
