@@ -116,6 +116,11 @@ static void watch_follows_a_run_until_it_closes(void **state) {
     assert_null(fgets(line, sizeof line, watcher));
     assert_int_equal(pclose(watcher), 0);
     assert_int_equal(FP8SCOPE("watch", "missing.db").status, 2);
+    assert_string_equal(ROWS("watch", "a.db"), "2,3,1,sqnr_db,30,fc,input,\n");
+    assert_string_equal(
+        FP8SCOPE("watch", "a.db", "--once", "--tensor=weight", "--format=json").out,
+        "[\n  {\"step\": 2, \"loss\": 3, \"events\": 1, \"stat\": null, \"worst\": null, "
+        "\"layer\": null, \"tensor\": null, \"rank\": null}\n]\n");
 }
 
 /* Each step has a cast and a GEMM. The GEMM launches two kernels, and the cast none. */

@@ -19,7 +19,12 @@ struct watch {
     size_t attempt_count;
     int64_t last_shown;
     bool is_over;
+    struct table rows; /* for CSV and JSON; begun at the first sight of the run */
 };
+
+static const struct column row_columns[] = {
+    {.name = "step"},  {.name = "loss"},  {.name = "events"}, {.name = "stat"},
+    {.name = "worst"}, {.name = "layer"}, {.name = "tensor"}, {.name = "rank"}};
 
 /* What one look at the run finds. */
 struct look {
@@ -97,17 +102,22 @@ static void print_events(const struct overview *overview, size_t most) {
     terminal_style(STYLE_PLAIN);
 }
 
-static void print_progress(const struct look *look) {
+/* NULL if these steps have none. */
+static const struct scalar_digest *find_loss(const struct look *look) {
     const char *name = run_loss_name(look->run);
+    for (size_t i = 0; i < look->overview.scalars.count; i++)
+        if (strcmp(look->overview.scalars.items[i].name, name) == 0)
+            return &look->overview.scalars.items[i];
+    return NULL;
+}
+
+static void print_progress(const struct look *look) {
+    const struct scalar_digest *loss = find_loss(look);
     printf("step %" PRId64, look->selection.steps.last);
-    for (size_t i = 0; i < look->overview.scalars.count; i++) {
-        const struct scalar_digest *scalar = &look->overview.scalars.items[i];
-        if (strcmp(scalar->name, name) == 0) {
-            fputs("  ", stdout);
-            text_print_safely(stdout, name);
-            printf(" %s", PRETTY(scalar->digest.last));
-            return;
-        }
+    if (loss) {
+        fputs("  ", stdout);
+        text_print_safely(stdout, loss->name);
+        printf(" %s", PRETTY(loss->digest.last));
     }
 }
 
@@ -141,6 +151,29 @@ static void print_log_entry(const struct look *look) {
     }
     putchar('\n');
     print_events(&look->overview, SIZE_MAX);
+}
+
+static void add_row(struct table *table, const struct look *look) {
+    const struct scalar_digest *loss = find_loss(look);
+    int64_t events = 0;
+    for (size_t i = 0; i < look->overview.events.count; i++)
+        events += look->overview.events.items[i].count;
+    table_integer(table, look->selection.steps.last);
+    if (loss)
+        table_number(table, loss->digest.last);
+    else
+        table_missing(table);
+    table_integer(table, events);
+    if (look->ranking->digests.count > 0) {
+        const struct digest *digest = &look->ranking->digests.items[0];
+        table_text(table, look->stat);
+        table_number(table, digest->worst);
+        table_text(table, digest->series->layer);
+        table_text(table, digest->series->tensor);
+        table_rank(table, digest->series->rank);
+    }
+    while (table->column > 0)
+        table_missing(table);
 }
 
 static f8s_status take_look(struct look *look, const struct call *call, struct step_range steps) {
@@ -184,6 +217,8 @@ static f8s_status show(struct watch *watch, const struct run *run) {
     watch->is_over = is_once || is_closed(run);
     if (!watch->run_name && !(watch->run_name = strdup(run->name)))
         return FAIL_MEMORY();
+    if (watch->call->format != TABLE_ALIGNED && !watch->rows.columns)
+        watch->rows = table_begin(watch->call->format, row_columns, COUNT_OF(row_columns));
     struct step_range steps = steps_to_show(watch, run);
     if (steps.first > steps.last) {
         if (watch->is_over && watch->last_shown < 0) {
@@ -196,6 +231,8 @@ static f8s_status show(struct watch *watch, const struct run *run) {
     f8s_status status = take_look(&look, watch->call, steps);
     if (status == F8S_OK && watch->is_screen)
         status = print_screen(&look, !is_once);
+    else if (status == F8S_OK && watch->rows.columns)
+        add_row(&watch->rows, &look);
     else if (status == F8S_OK)
         print_log_entry(&look);
     free(look.chosen.digests.items);
@@ -233,11 +270,14 @@ static f8s_status run_watch(struct call *call) {
     setvbuf(stdout, screen, _IOFBF, sizeof screen);
     const char *term = getenv("TERM");
     bool can_clear = isatty(STDOUT_FILENO) && !(term && strcmp(term, "dumb") == 0);
-    struct watch watch = {
-        .call = call, .is_screen = can_clear || flag_given(call, "once"), .last_shown = -1};
+    struct watch watch = {.call = call,
+                          .is_screen = call->format == TABLE_ALIGNED &&
+                                       (can_clear || flag_given(call, "once")),
+                          .last_shown = -1};
     f8s_status status = follow(&watch);
+    f8s_status ended = watch.rows.columns ? table_end(&watch.rows) : F8S_OK;
     free(watch.run_name);
-    return status;
+    return status != F8S_OK ? status : ended;
 }
 
 static const struct flag flags[] = {
@@ -261,6 +301,7 @@ static const struct flag flags[] = {
     TENSOR_FLAG,
     RUN_FLAG,
     RANK_FLAG,
+    FORMAT_FLAG,
     END_OF_FLAGS,
 };
 
