@@ -122,6 +122,8 @@ static void it_finds_the_culprits_in_a_real_run(void **state) {
     if (access(trainer, X_OK) != 0)
         skip();
     assert_error(FP8SCOPE("bisect", "--metric=los", "-o", "keep.yaml", "--", TRAIN_TINY), "'loss'");
+    assert_error(FP8SCOPE("bisect", "--layers=haed", "-o", "keep.yaml", "--", TRAIN_TINY),
+                 "did you mean 'head'");
     assert_error(
         FP8SCOPE("bisect", "-o", "keep.yaml", "--", "env", "FP8SCOPE_CONFIG=default", TRAIN_TINY),
         "did not read");

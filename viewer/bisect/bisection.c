@@ -91,11 +91,24 @@ static f8s_status note_layer(void *user, const struct logged_use *logged) {
     return interner_add(user, logged->use.layer, &number);
 }
 
-/* Only a Linear has a plan. */
+/* A misspelt suspect would cost every trial, and be cleared without having been tried. */
+static f8s_status check_suspects(const struct interner *suspects, const struct interner *logged) {
+    for (size_t i = 0; i < suspects->names.count && logged->names.count > 0; i++) {
+        const char *name = suspects->names.items[i];
+        if (interner_find(logged, name) < 0)
+            return FAIL(F8S_ERROR_ARGUMENT, "the command has no layer '%s'; did you mean '%s'?",
+                        name, interner_nearest(logged, name));
+    }
+    return F8S_OK;
+}
+
+/* Without --layers, each layer that has a plan is a suspect: only a Linear has one. */
 static f8s_status learn_layers(struct bisection *bisection, const char *database) {
     struct run *run;
     if (run_open(database, NULL, ALL_RANKS, &run) == F8S_OK) {
-        f8s_status status = run_visit_plans(run, ALL_STEPS, note_layer, &bisection->layers);
+        f8s_status status = bisection->layers.names.count > 0
+                                ? check_suspects(&bisection->layers, &run->layers)
+                                : run_visit_plans(run, ALL_STEPS, note_layer, &bisection->layers);
         run_close(run);
         TRY(status);
     }
@@ -124,8 +137,7 @@ static f8s_status take_reference(struct bisection *bisection, const struct trial
                     "with every GEMM in high precision, the command %s; its output is in %s",
                     trial->failure, trial_path(bisection->trials, trial, "log").text);
     TRY(check_config_was_read(database.text));
-    if (bisection->layers.names.count == 0)
-        TRY(learn_layers(bisection, database.text));
+    TRY(learn_layers(bisection, database.text));
     bisection->reference = trial->value;
     notice("trial  1, all GEMMs high: %s is the reference%s", PRETTY(trial->value),
            trial->was_reused ? " (from before)" : "");
