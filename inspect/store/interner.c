@@ -52,10 +52,14 @@ f8s_status interner_keep(struct interner *interner, const char *name, const char
 }
 
 const char *interner_nearest(const struct interner *interner, const char *word) {
-    struct nearest nearest = {.word = word};
-    for (size_t i = 0; i < interner->names.count; i++)
+    struct nearest nearest = {.word = word}, holder = {.word = word};
+    for (size_t i = 0; i < interner->names.count; i++) {
         nearest_offer(&nearest, interner->names.items[i]);
-    return nearest.best;
+        if (strstr(interner->names.items[i], word))
+            nearest_offer(&holder, interner->names.items[i]);
+    }
+    /* Unless it is one slip away from a name, the word is likelier a part of one, as "qkv" is. */
+    return holder.best && nearest.distance > 1 ? holder.best : nearest.best;
 }
 
 void interner_free(struct interner *interner) {

@@ -71,6 +71,13 @@ static void mistakes_are_named_with_a_remedy(void **state) {
     assert_int_equal(outcome.status, 1);
     assert_string_equal(outcome.out, "[]\n");
     assert_contains(outcome.err, "the nearest is 'cur_amax'");
+
+    store = logbook_open("b.db", "r");
+    logbook_value(store, "head", "input", "mean", 1);
+    logbook_value(store, "blocks.0.attn.qkv", "input", "mean", 1);
+    logbook_step(store, 0, 0);
+    assert_ok(store_close(store));
+    assert_contains(FP8SCOPE("query", "b.db", "--layer=qkv").err, "is 'blocks.0.attn.qkv'");
 }
 
 static void nan_inf_and_missing_stay_apart(void **state) {
