@@ -26,7 +26,7 @@ struct group {
 
 /* Gives the context's group for these ranks, opening it if it is new; NULL for NULL. A group that
  * `carries_tensors` must suit the context's device. */
-f8s_status group_find(f8s_context *context, const f8s_ranks *ranks, bool carries_tensors,
+f8s_status group_find(f8s_context *context, const f8s_ranks *given, bool carries_tensors,
                       struct group **group);
 
 /* Reports work that has failed since it was queued, and puts all that is queued now under the

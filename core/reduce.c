@@ -152,24 +152,25 @@ static f8s_status show_gradient(struct layer *layer, const struct matrix *sum) {
     return pass_quantize(&pass, &shown);
 }
 
-f8s_status f8s_all_reduce(f8s_context *context, const f8s_reduce_args *given) {
+f8s_status f8s_all_reduce(f8s_context *context, const f8s_reduce_args *args) {
     REQUIRE(context);
-    f8s_reduce_args args;
+    f8s_reduce_args asked;
     struct argument sum;
     struct reduction reduction = {.context = context};
-    TRY(struct_import(&args, sizeof args, given, "f8s_reduce_args"));
-    TRY(flags_check(args.flags, 0, "f8s_reduce_args"));
-    REQUIRE(args.ranks);
-    TRY(args.linear ? check_gradient(context, args.linear, args.tensor, &sum)
-                    : argument_import(context, args.tensor, "tensor", ANY_EXTENT, ANY_EXTENT,
-                                      ARGUMENT_DENSE, &sum));
-    TRY(wire_parse(args.scheme, &reduction.wire));
-    TRY(group_find(context, args.ranks, true, &reduction.group));
+    TRY(struct_import(&asked, sizeof asked, args, "f8s_reduce_args"));
+    TRY(flags_check(asked.flags, 0, "f8s_reduce_args"));
+    if (!asked.ranks)
+        return FAIL(F8S_ERROR_ARGUMENT, "f8s_all_reduce: `ranks` is NULL");
+    TRY(asked.linear ? check_gradient(context, asked.linear, asked.tensor, &sum)
+                     : argument_import(context, asked.tensor, "tensor", ANY_EXTENT, ANY_EXTENT,
+                                       ARGUMENT_DENSE, &sum));
+    TRY(wire_parse(asked.scheme, &reduction.wire));
+    TRY(group_find(context, asked.ranks, true, &reduction.group));
 
     struct scratch_mark mark = context->scratch.top;
     f8s_status status = reduce_all(&reduction, &sum.matrix, &sum.matrix);
-    if (status == F8S_OK && args.linear)
-        status = show_gradient(&args.linear->layer, &sum.matrix);
+    if (status == F8S_OK && asked.linear)
+        status = show_gradient(&asked.linear->layer, &sum.matrix);
     context->scratch.top = mark;
     return status;
 }

@@ -190,6 +190,39 @@ static void delayed_amaxes_take_one_collective_a_step(void **state) {
     assert_ok(f8s_close(context));
 }
 
+static void a_rank_may_have_no_tokens(void **state) {
+    (void)state;
+    f8s_context *context = team_open((f8s_options){0});
+    struct tensors whole = tensors_draw(context, F8S_FP32, 6, 8, 8, 1);
+    struct tensors own = tensors_draw(context, F8S_FP32, team.rank == 1 ? 6 : 0, 8, 8, 1);
+    linear_pass(context, linear_make(context, "alone", 8, 8, 0, NULL), &whole, 0);
+    linear_pass(context, linear_make(context, "shared", 8, 8, 0, &team.ranks), &own, 0);
+    f8s_reduce_args args = {.size = sizeof args, .ranks = &team.ranks, .tensor = &own.grad_weight};
+    assert_ok(f8s_all_reduce(context, &args));
+    assert_true(tensor_gap(context, &own.grad_weight, &whole.grad_weight) == 0);
+    assert_ok(f8s_close(context));
+}
+
+static void evaluation_and_recomputation_leave_no_trace(void **state) {
+    (void)state;
+    f8s_context *context = team_open((f8s_options){.recipe = "delayed+seeded"});
+    f8s_linear *linear = linear_make(context, "fc", 8, 8, F8S_COLUMN_PARALLEL, &team.ranks);
+    struct tensors own =
+        tensors_share(tensors_draw(context, F8S_FP32, 8, 8, 8, 1), F8S_COLUMN_PARALLEL);
+    assert_ok(f8s_step(context)); /* which gives the idle layer its empty histories */
+    const uint32_t flags[] = {F8S_EVALUATE, 0, F8S_RECOMPUTE};
+    f8s_tensor outputs[COUNT_OF(flags)];
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        outputs[i] = zeros(context, F8S_FP32, own.output.rows, own.output.cols);
+        f8s_forward_args args = {sizeof args, flags[i], .input = &own.input, .weight = &own.weight,
+                                 .output = &outputs[i]};
+        assert_ok(f8s_linear_forward(linear, &args));
+        assert_true((basis_of(context, "fc") == 0) == (flags[i] == F8S_EVALUATE));
+        assert_true(tensor_gap(context, &outputs[i], &outputs[0]) == 0);
+    }
+    assert_ok(f8s_close(context));
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     const struct CMUnitTest tests[] = {
@@ -202,6 +235,8 @@ int main(int argc, char **argv) {
         team_test(sums_are_taken_in_fp32),
         team_test(a_layer_sends_its_terms_in_fp8),
         team_test(delayed_amaxes_take_one_collective_a_step),
+        team_test(a_rank_may_have_no_tokens),
+        team_test(evaluation_and_recomputation_leave_no_trace),
     };
     return run_team_tests(argv[0], tests);
 }

@@ -85,8 +85,8 @@ static void run_transfer(const void *closure) {
 }
 
 /* nccl.h declares these two without prototypes. */
-ncclResult_t ncclGroupStart(void);
-ncclResult_t ncclGroupEnd(void);
+ncclResult_t ncclGroupStart(void); /* NOLINT(readability-redundant-declaration) */
+ncclResult_t ncclGroupEnd(void);   /* NOLINT(readability-redundant-declaration) */
 
 ncclResult_t ncclGroupStart(void) {
     group.depth++;
