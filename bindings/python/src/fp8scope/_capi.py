@@ -13,7 +13,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
-from typing import Any
+from typing import Any, ClassVar
 
 # First, so that the library binds to the OpenMP runtime that PyTorch has loaded. With two in a
 # process, the idle threads of each spin on the cores that the other needs.
@@ -34,7 +34,7 @@ class Error(RuntimeError):
 
 
 class _Sized(ctypes.Structure):
-    _fields_ = [("size", c_uint32)]
+    _fields_: ClassVar[list[Any]] = [("size", c_uint32)]
 
     def __init__(self, **fields: object) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)
