@@ -179,6 +179,39 @@ static void recomputation_and_evaluation_leave_no_trace(void **state) {
     finish(&redone);
 }
 
+/* Activation checkpointing: the forwards save nothing, and the recomputations do. */
+static void assert_checkpointing_repeats(const char *recipe, uint32_t later_flags) {
+    enum { MICRO_BATCHES = 3 };
+    struct rig plain = rig_create(open_context(recipe), "layer", 5, 16, 4);
+    struct rig redone = rig_create(open_context(recipe), "layer", 5, 16, 4);
+    for (int i = 0; i < MICRO_BATCHES; i++) {
+        f8s_forward_args args = rig_forward_args(&redone, i > 0 ? later_flags : 0);
+        args.saved = later_flags ? NULL : args.saved;
+        assert_ok(f8s_linear_forward(redone.linear, &args));
+        assert_ok(f8s_update_scales(redone.context));
+    }
+    for (int i = 0; i < MICRO_BATCHES; i++) {
+        rig_forward(&plain, i > 0 ? later_flags : 0);
+        assert_ok(f8s_update_scales(plain.context));
+        rig_forward(&redone, F8S_RECOMPUTE | F8S_WEIGHT_UNCHANGED);
+        assert_same_bits(&plain.output, &redone.output);
+    }
+    rig_backward(&plain, 0);
+    rig_backward(&redone, 0);
+    assert_same_bits(&plain.grad_input, &redone.grad_input);
+    finish(&plain);
+    finish(&redone);
+}
+
+static void a_recomputation_gets_the_weight_that_its_forward_had(void **state) {
+    (void)state;
+    const char *const recipes[] = {"delayed", "block+stochastic"};
+    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
+        assert_checkpointing_repeats(recipes[i], F8S_WEIGHT_UNCHANGED); /* an earlier cast */
+        assert_checkpointing_repeats(recipes[i], 0); /* its own, not the one now cached */
+    }
+}
+
 static void a_recomputation_can_name_its_forward_while_the_scale_is_remembered(void **state) {
     (void)state;
     struct rig rig = scalar_rig("delayed+most_recent");
@@ -258,6 +291,7 @@ int main(void) {
         cmocka_unit_test(backward_uses_the_forwards_scale),
         cmocka_unit_test(a_cache_is_never_read_unfilled_or_stale),
         cmocka_unit_test(recomputation_and_evaluation_leave_no_trace),
+        cmocka_unit_test(a_recomputation_gets_the_weight_that_its_forward_had),
         cmocka_unit_test(a_recomputation_can_name_its_forward_while_the_scale_is_remembered),
         cmocka_unit_test(a_change_of_recipe_warns_once_and_drops_the_cache),
         cmocka_unit_test(changed_options_take_effect_and_keep_the_newest_amaxes),
