@@ -245,10 +245,25 @@ static f8s_status import_layer(const struct layer_state *state) {
     return F8S_OK;
 }
 
-static f8s_status restore(const struct checkpoint *checkpoint, f8s_context *context) {
+/* Whoever restarts a bad run under a safer recipe must learn that the old one is back. */
+static f8s_status restore_recipe(f8s_context *context, const struct recipe *stored,
+                                 const char *path) {
+    struct recipe old = context->recipe;
+    TRY(context_set_recipe(context, stored));
+    if (!context->has_run && !recipe_equal(&old, stored)) /* else that call has warned */
+        context_warn(context, NULL, NULL, "checkpoint",
+                     "%s has the recipe '%s', which replaces '%s'; to change it, call "
+                     "f8s_set_recipe after f8s_load_state",
+                     path, stored->name, old.name);
+    return F8S_OK;
+}
+
+static f8s_status restore(const struct checkpoint *checkpoint, f8s_context *context,
+                          const char *path) {
     TRY(f8s_set_step(context, checkpoint->step));
     if (checkpoint->has_recipe)
-        TRY(context_set_recipe(context, &checkpoint->recipe));
+        TRY(restore_recipe(context, &checkpoint->recipe, path));
+    context->has_run |= checkpoint->step > 0;
     context->seed = checkpoint->seed;
     for (size_t i = 0; i < checkpoint->layers.count; i++)
         TRY(import_layer(&checkpoint->layers.items[i]));
@@ -280,7 +295,7 @@ f8s_status f8s_load_state(f8s_context *context, const char *path) {
     struct mismatch mismatch = {0};
     f8s_status status = read_checkpoint(&checkpoint, context, file, &mismatch);
     if (status == F8S_OK)
-        status = restore(&checkpoint, context);
+        status = restore(&checkpoint, context, path);
     if (status == F8S_OK)
         warn_of_gaps(context, path, checkpoint.has_recipe, &mismatch);
     checkpoint_release(&checkpoint);

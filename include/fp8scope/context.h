@@ -97,8 +97,9 @@ f8s_status f8s_set_recipe(f8s_context *context, const f8s_recipe *recipe);
  * whole or not at all. Call it between steps. Waits for the device. */
 f8s_status f8s_save_state(f8s_context *context, const char *path);
 
-/* Restores them, after the layers are created. A missing recipe or layer gives a warning. A
- * truncated or newer file gives F8S_ERROR_FORMAT and changes nothing. */
+/* Restores them, after the layers are created. A recipe that is missing or replaces another gives a
+ * warning, as does a missing layer. A truncated or newer file gives F8S_ERROR_FORMAT and changes
+ * nothing. */
 f8s_status f8s_load_state(f8s_context *context, const char *path);
 
 #ifdef __cplusplus

@@ -63,7 +63,8 @@ static void resuming_gives_the_bits_of_an_unbroken_run(void **state) {
         assert_ok(f8s_load_state(resumed.context, "state"));
         assert_int_equal(f8s_get_step(resumed.context), 3);
         assert_same_steps(&unbroken, &resumed, 3);
-        assert_int_equal(warning_count(), 0);
+        assert_int_equal(warning_count(), 1);
+        assert_contains(last_warning(), "which replaces 'bf16'");
         stop(&unbroken, &resumed);
     }
 }
@@ -75,9 +76,11 @@ static void a_resumed_run_seeds_a_late_history_as_the_unbroken_one_does(void **s
     train(&unbroken, 2);
     assert_ok(f8s_save_state(unbroken.context, "state"));
     assert_ok(f8s_load_state(resumed.context, "state"));
+    assert_int_equal(warning_count(), 0);
     f8s_recipe delayed = {.size = sizeof delayed, .base = "delayed"};
-    assert_ok(f8s_set_recipe(unbroken.context, &delayed));
     assert_ok(f8s_set_recipe(resumed.context, &delayed));
+    assert_contains(last_warning(), "from 'current' to 'delayed' at step 2");
+    assert_ok(f8s_set_recipe(unbroken.context, &delayed));
     assert_same_steps(&unbroken, &resumed, 2);
     stop(&unbroken, &resumed);
 }
