@@ -4,14 +4,15 @@
 
 #include "core/error.h"
 
-/* No struct comes near this, so a larger size is an uninitialised one. */
-enum { LARGEST_STRUCT = 4096 };
+/* No struct has ever been outside these. A smaller size is that of a pointer, which would silently
+ * drop every field, and a larger one is uninitialised. */
+enum { SMALLEST_STRUCT = 16, LARGEST_STRUCT = 4096 };
 
 static f8s_status read_size(const void *theirs, const char *what, uint32_t *size) {
     if (!theirs)
         return FAIL(F8S_ERROR_ARGUMENT, "%s is NULL", what);
     memcpy(size, theirs, sizeof *size);
-    if (*size < 8 || *size > LARGEST_STRUCT || *size % 8 != 0)
+    if (*size < SMALLEST_STRUCT || *size > LARGEST_STRUCT || *size % 8 != 0)
         return FAIL(F8S_ERROR_ARGUMENT, "%s has size %u: set `size` to the sizeof of the struct",
                     what, *size);
     return F8S_OK;

@@ -106,6 +106,8 @@ static void structs_of_other_releases_are_understood_or_refused(void **state) {
                          .device = "never read"};
     assert_ok(f8s_open(&older, &context));
     f8s_close(context);
+    older.size = sizeof(f8s_options *);
+    assert_refused(f8s_open(&older, &context), F8S_ERROR_ARGUMENT, "sizeof of the struct");
     struct {
         f8s_options known;
         uint64_t unknown;
