@@ -94,7 +94,7 @@ typedef struct f8s_gemm_args {
 } f8s_gemm_args;
 
 /* result (+)= op(a) * op(b) + bias, summed in FP32. A quantized operand needs the copy that runs
- * along K, unless its scales are the same both ways, as with one scale for the tensor. */
+ * along K, unless it has one scale for the tensor, or FP32 scales in square blocks. */
 f8s_status f8s_gemm(f8s_context *context, const f8s_gemm_args *args);
 
 #ifdef __cplusplus
