@@ -63,7 +63,8 @@ def test_the_process_has_one_openmp_runtime() -> None:
 @pytest.mark.skipif(not os.environ.get("TEST_SLOW"), reason="builds the library; set TEST_SLOW=1")
 def test_pip_installs_from_a_git_url() -> None:
     url = f"git+{ROOT.as_uri()}#subdirectory=bindings/python"
-    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "site", url)
+    options = ("--no-deps", "--target=site", "--config-settings=cmake.define.FP8SCOPE_CUDA=OFF")
+    run(sys.executable, "-m", "pip", "install", "--quiet", *options, url)
     assert fp8scope.__version__ in run("site/fp8scope_native/bin/fp8scope", "--version")
     program = "import sys; sys.path.insert(0, 'site'); import fp8scope; print(fp8scope.__file__)"
     assert Path(run(sys.executable, "-c", program).strip()).resolve().is_relative_to(Path.cwd())
