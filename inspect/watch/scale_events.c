@@ -94,7 +94,8 @@ f8s_status note_scale_events(struct watcher *watcher, struct journal *journal) {
         char message[MESSAGE_SIZE];
         describe(health, &check->scheme, &reading, message);
         const char *kind = health == SCALE_FROZEN ? "scale_frozen" : "scale_lagging";
-        struct note note = {NOTE_EVENT, .event = {tensor->owner->name, role_name(tensor->role), kind, message}};
+        struct note note = {NOTE_EVENT,
+                            .event = {tensor->owner->name, role_name(tensor->role), kind, message}};
         TRY(notes_add(&journal->notes, note));
     }
     return F8S_OK;

@@ -4,29 +4,30 @@
 #include "tests/support/check.h"
 
 static _Alignas(256) char memory[1024];
-static const struct matmul everything = {
-    .m = 48,
-    .n = 24,
-    .k = 128,
-    .a = {memory, CUDA_R_8F_E4M3, 144, true, memory + 16, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F},
-    .b = {memory + 32, CUDA_R_8F_E5M2, 128, true, memory + 48, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F},
-    .d = memory + 2,
-    .d_type = CUDA_R_16F,
-    .ldd = 56,
-    .bias = memory + 64,
-    .bias_type = CUDA_R_16F,
-    .factors = (const float *)(memory + 128),
-    .fast_accumulation = true};
+static const struct matmul everything = {.m = 48,
+                                         .n = 24,
+                                         .k = 128,
+                                         .a = {memory, CUDA_R_8F_E4M3, 144, true, memory + 16,
+                                               CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F},
+                                         .b = {memory + 32, CUDA_R_8F_E5M2, 128, true, memory + 48,
+                                               CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F},
+                                         .d = memory + 2,
+                                         .d_type = CUDA_R_16F,
+                                         .ldd = 56,
+                                         .bias = memory + 64,
+                                         .bias_type = CUDA_R_16F,
+                                         .factors = (const float *)(memory + 128),
+                                         .fast_accumulation = true};
 static int questions;
 
 /* Reads an attribute at the size that cuBLASLt gives for it. */
-#define EXPECT(getter, object, attribute, expected)                             \
-    do {                                                                        \
-        uint64_t value = 0;                                                     \
-        size_t size;                                                            \
-        assert_int_equal(getter(object, attribute, NULL, 0, &size), 0);         \
-        assert_int_equal(getter(object, attribute, &value, size, &size), 0);    \
-        assert_int_equal(value, expected);                                      \
+#define EXPECT(getter, object, attribute, expected)                          \
+    do {                                                                     \
+        uint64_t value = 0;                                                  \
+        size_t size;                                                         \
+        assert_int_equal(getter(object, attribute, NULL, 0, &size), 0);      \
+        assert_int_equal(getter(object, attribute, &value, size, &size), 0); \
+        assert_int_equal(value, expected);                                   \
     } while (0)
 
 static void check_operation(cublasLtMatmulDesc_t operation) {
@@ -45,7 +46,8 @@ static void check_operation(cublasLtMatmulDesc_t operation) {
     OPERATION(FAST_ACCUM, 1);
 }
 
-static void check_layout(cublasLtMatrixLayout_t layout, cudaDataType_t type, int rows, int cols, int ld) {
+static void check_layout(cublasLtMatrixLayout_t layout, cudaDataType_t type, int rows, int cols,
+                         int ld) {
     EXPECT(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_TYPE, type);
     EXPECT(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_ROWS, rows);
     EXPECT(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_COLS, cols);

@@ -55,6 +55,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {sandboxed_test(ranks_train_as_one_process_does),
                                        sandboxed_test(four_ranks_learn_in_fp8),
                                        sandboxed_test(three_ranks_split_an_mlp),
-sandboxed_test(a_batch_must_divide_among_the_ranks)};
+                                       sandboxed_test(a_batch_must_divide_among_the_ranks)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
