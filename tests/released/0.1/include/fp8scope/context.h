@@ -13,6 +13,7 @@ extern "C" {
 
 typedef struct f8s_context f8s_context;
 struct f8s_feature;
+struct f8s_ranks;
 
 /* Receives each distinct warning once, on the thread whose call raised it. */
 typedef void (*f8s_log_callback)(void *user, const char *message);
@@ -44,6 +45,10 @@ typedef struct f8s_options {
 
     f8s_log_callback log; /* default: stderr */
     void *log_user;       /* kept until f8s_close */
+
+    /* Ranks (ranks.h) that keep one log between them, which the first writes. f8s_open, f8s_step,
+     * f8s_set_step and f8s_close are then collective, and the ranks' configs must be the same. */
+    const struct f8s_ranks *ranks;
 } f8s_options;
 
 /* Opens a context; `options` may be NULL. On failure *context is NULL. Fails with F8S_ERROR_CONFIG
@@ -92,8 +97,9 @@ f8s_status f8s_set_recipe(f8s_context *context, const f8s_recipe *recipe);
  * whole or not at all. Call it between steps. Waits for the device. */
 f8s_status f8s_save_state(f8s_context *context, const char *path);
 
-/* Restores them, after the layers are created. A missing recipe or layer gives a warning. A
- * truncated or newer file gives F8S_ERROR_FORMAT and changes nothing. */
+/* Restores them, after the layers are created. A recipe that is missing or replaces another gives a
+ * warning, as does a missing layer. A truncated or newer file gives F8S_ERROR_FORMAT and changes
+ * nothing. */
 f8s_status f8s_load_state(f8s_context *context, const char *path);
 
 #ifdef __cplusplus

@@ -44,7 +44,7 @@ typedef struct f8s_parameter {
 typedef enum f8s_scope {
     F8S_SCOPE_TENSOR = 0,  /* each tensor: `tensors`, and `gemms` to narrow them */
     F8S_SCOPE_OPERAND = 1, /* each operand of each GEMM, and a result if `tensors` names it */
-    F8S_SCOPE_GEMM = 2,    /* each GEMM, whose result is the site's tensor: `gemms` */
+    F8S_SCOPE_GEMM = 2,    /* each GEMM, at its result: `gemms`, and without `plan` `tensors` too */
     F8S_SCOPE_LAYER = 3    /* the layer: neither key */
 } f8s_scope;
 
@@ -115,7 +115,7 @@ typedef struct f8s_feature {
 
     /* Each may be NULL. The first two say what is to happen at a site whenever the schedule makes
      * it due. Their answers may be remembered, so they depend on the site's place and parameters
-     * alone. */
+     * alone. `fp8scope check` calls `watch` too, on a layer called "". */
     f8s_status (*plan)(const f8s_site *site);
     f8s_status (*watch)(const f8s_site *site);
 

@@ -20,6 +20,7 @@
 #include <fp8scope/linear.h>
 #include <fp8scope/log.h>
 #include <fp8scope/quantize.h>
+#include <fp8scope/ranks.h>
 #include <fp8scope/status.h>
 #include <fp8scope/tensor.h>
 

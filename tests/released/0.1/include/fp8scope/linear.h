@@ -18,11 +18,24 @@ extern "C" {
 
 typedef struct f8s_linear f8s_linear;
 
+/* Flags for f8s_linear_options: how P `ranks` share the layer. Rank r holds the r-th of P equal
+ * parts, and a gradient has its tensor's shape. The operand that is gathered must be dense. */
+enum {
+    F8S_COLUMN_PARALLEL = 1, /* input [T/P,K], gathered; weight [N/P,K]; output [T,N/P] */
+    F8S_ROW_PARALLEL = 2,    /* input [T,K/P]; weight [N,K/P]; output [T/P,N]; the whole bias */
+    F8S_SHARDED_WEIGHT = 4   /* weight [N/P,K], gathered; each rank's own tokens; the whole bias */
+};
+
 typedef struct f8s_linear_options {
     uint32_t size;
-    uint32_t flags;       /* none yet */
-    int64_t in_features;  /* K */
+    uint32_t flags;
+    int64_t in_features;  /* K, of the whole layer */
     int64_t out_features; /* N */
+
+    /* Ranks (ranks.h) that share the layer, and its amaxes. With no flag, each has the whole weight
+     * and its own tokens. Forward, backward, f8s_step and f8s_update_scales are then collective. */
+    const struct f8s_ranks *ranks;
+    const char *reduce_scheme; /* in which partial sums are sent; default: as they are */
 } f8s_linear_options;
 
 /* Configs, logs and checkpoints know the layer by `name`, which is unique in the context; NULL
@@ -82,7 +95,8 @@ f8s_status f8s_linear_backward(f8s_linear *linear, const f8s_backward_args *args
 /* The experts of a mixture: `groups` Linears, named NAME.gemm_0 and so on, that each take a run of
  * the input's rows. The calls are those above, with these differences: `weight`, `bias`,
  * `grad_weight` and `grad_bias` point to arrays of `groups` tensors; the other tensors are dense;
- * and `group_rows`, in host memory, gives each group's number of rows, which may be 0. */
+ * and `group_rows`, in host memory, gives each group's number of rows, which may be 0. `name` is
+ * needed, and the options take no flags. */
 typedef struct f8s_grouped f8s_grouped;
 
 f8s_status f8s_grouped_create(f8s_context *context, const char *name,

@@ -28,6 +28,10 @@ typedef struct f8s_quantizer_options {
     int32_t layout;         /* an f8s_layout */
     const char *rowwise;    /* a scheme, such as "e4m3/1x128"; NULL makes no such copy */
     const char *columnwise; /* likewise; one of the two is needed */
+
+    /* Ranks (ranks.h) that each hold some of the tensor's rows, and share its amax. f8s_quantize,
+     * f8s_step and f8s_update_scales are then collective. */
+    const struct f8s_ranks *ranks;
 } f8s_quantizer_options;
 
 /* With a `name`, the config and checkpoints see the quantizer as the `input` of a layer of that
@@ -90,7 +94,7 @@ typedef struct f8s_gemm_args {
 } f8s_gemm_args;
 
 /* result (+)= op(a) * op(b) + bias, summed in FP32. A quantized operand needs the copy that runs
- * along K, unless its scales are the same both ways, as with one scale for the tensor. */
+ * along K, unless it has one scale for the tensor, or FP32 scales in square blocks. */
 f8s_status f8s_gemm(f8s_context *context, const f8s_gemm_args *args);
 
 #ifdef __cplusplus

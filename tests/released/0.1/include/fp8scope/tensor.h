@@ -32,7 +32,7 @@ typedef enum f8s_gemm_kind {
 typedef struct f8s_quantized f8s_quantized;
 
 /* A view of a row-major matrix; flatten any leading dimensions into `rows`. It owns nothing.
- * Either `quantized` is set and the fields before it are zero, or the reverse. */
+ * If `quantized` is set, it supplies the type and the shape, and `data` must be NULL. */
 typedef struct f8s_tensor {
     uint32_t size;
     int32_t dtype;      /* an f8s_dtype */

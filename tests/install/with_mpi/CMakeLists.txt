@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.22)
+project(client C)
+find_package(fp8scope 0.1 REQUIRED COMPONENTS mpi)
+add_executable(client ../tensor_parallel.c)
+target_link_libraries(client PRIVATE fp8scope::mpi m)
