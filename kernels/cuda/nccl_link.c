@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "kernels/deadline.h"
 
@@ -122,6 +123,26 @@ static f8s_status start_watchdog(struct nccl_link *link) {
     return link->has_watchdog ? F8S_OK : REFUSE(link, F8S_ERROR_MEMORY, "cannot start a thread");
 }
 
+/* If the original does not block, only its state tells when the duplicate has been written,
+ * whatever the split returns. A split that is late may still write it, so that memory is never
+ * freed. */
+static f8s_status duplicate(struct nccl_link *link, ncclComm_t original) {
+    ncclComm_t *made = calloc(1, sizeof(ncclComm_t));
+    if (!made)
+        return REFUSE(link, F8S_ERROR_MEMORY, "out of memory");
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0; /* or a call could wait for a dead rank where nothing can end it */
+    ncclResult_t result = link->nccl.CommSplit(original, 0, link->base.rank, made, &config);
+    result = settle(link, original, result == ncclSuccess ? ncclInProgress : result);
+    if (result != ncclInProgress) {
+        link->communicator = *made;
+        free(made);
+    }
+    if (result == ncclSuccess)
+        result = settle(link, link->communicator, ncclInProgress);
+    return result == ncclSuccess ? F8S_OK : give_up(link, result);
+}
+
 f8s_status nccl_link_open(struct nccl_link *link, ncclComm_t original) {
     GPU_TRY(find_functions(link));
     int ordinal;
@@ -133,14 +154,8 @@ f8s_status nccl_link_open(struct nccl_link *link, ncclComm_t original) {
         return REFUSE(link, F8S_ERROR_ARGUMENT,
                       "the communicator is on cuda:%d, but the context is on cuda:%d", ordinal,
                       link->gpu->ordinal);
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0; /* or a call could wait for a dead rank where nothing can end it */
-    ncclResult_t result =
-        settle(link, original,
-               link->nccl.CommSplit(original, 0, link->base.rank, &link->communicator, &config));
-    if (result == ncclSuccess)
-        result = settle(link, link->communicator, ncclInProgress);
-    return result == ncclSuccess ? start_watchdog(link) : give_up(link, result);
+    GPU_TRY(duplicate(link, original));
+    return start_watchdog(link);
 }
 
 void nccl_link_close(struct nccl_link *link) {

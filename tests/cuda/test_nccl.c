@@ -70,6 +70,16 @@ static void a_gather_is_one_launch_and_no_wait(void **state) {
     assert_ok(f8s_close(context));
 }
 
+/* The split succeeds at once, but gives its result later. */
+static void the_programs_communicator_need_not_block(void **state) {
+    (void)state;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    ncclComm_t communicator = (ncclComm_t)team.ranks.communicator;
+    standin_nccl_set_blocking(communicator, false);
+    check_all_reduce(F8S_FP32, NULL, 7, 29, 1e-7);
+    standin_nccl_set_blocking(communicator, true);
+}
+
 /* The program waits for its own stream, where the library cannot time it out. */
 static void a_dead_rank_ends_the_wait_and_gives_an_error(void **state) {
     (void)state;
@@ -117,6 +127,7 @@ static int run_rank(const int channel[2]) {
         cmocka_unit_test(statistics_are_those_of_the_whole),
 #ifdef EMULATED
         cmocka_unit_test(a_gather_is_one_launch_and_no_wait),
+        cmocka_unit_test(the_programs_communicator_need_not_block),
         cmocka_unit_test(a_dead_rank_ends_the_wait_and_gives_an_error),
 #endif
     };

@@ -20,6 +20,7 @@ struct ncclComm {
     char name[NCCL_UNIQUE_ID_BYTES + 32]; /* the start of its files' paths */
     int rank, size, gpu, splits;
     bool blocks, is_busy;
+    ncclComm_t child, *child_place; /* of a split that is in progress */
     long sent[MOST_RANKS], received[MOST_RANKS];
 };
 
@@ -42,6 +43,10 @@ static long launches;
 
 void standin_nccl_lose_peers(void) {
     peers_are_lost = true;
+}
+
+void standin_nccl_set_blocking(ncclComm_t communicator, bool blocks) {
+    communicator->blocks = blocks;
 }
 
 long standin_nccl_launches(void) {
@@ -182,17 +187,27 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config) {
     insist(color == 0 && key == comm->rank, "a split can only duplicate");
-    *newcomm = runtime_allocate(sizeof **newcomm);
-    **newcomm = (struct ncclComm){.rank = comm->rank,
-                                  .size = comm->size,
-                                  .gpu = comm->gpu,
-                                  .blocks = config->blocking != 0,
-                                  .is_busy = config->blocking == 0};
-    snprintf((*newcomm)->name, sizeof comm->name, "%.100s.%d", comm->name, comm->splits++);
+    ncclComm_t child = runtime_allocate(sizeof *child);
+    *child = (struct ncclComm){.rank = comm->rank,
+                               .size = comm->size,
+                               .gpu = comm->gpu,
+                               .blocks = config->blocking != 0,
+                               .is_busy = config->blocking == 0};
+    snprintf(child->name, sizeof comm->name, "%.100s.%d", comm->name, comm->splits++);
+    *newcomm = comm->blocks ? child : NULL;
+    comm->is_busy = !comm->blocks;
+    comm->child = child;
+    comm->child_place = comm->blocks ? NULL : newcomm;
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
+    if (!comm)
+        return ncclInvalidArgument;
+    if (comm->child_place && !comm->is_busy) {
+        *comm->child_place = comm->child;
+        comm->child_place = NULL;
+    }
     *asyncError = comm->is_busy ? ncclInProgress : ncclSuccess;
     comm->is_busy = false;
     return ncclSuccess;
