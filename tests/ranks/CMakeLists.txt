@@ -18,7 +18,7 @@ add_library(fp8scope_mpirun STATIC mpirun.c ${PROJECT_SOURCE_DIR}/kernels/mpi/tr
 target_link_libraries(fp8scope_mpirun PUBLIC fp8scope_scenarios MPI::MPI_C)
 target_compile_definitions(fp8scope_mpirun PRIVATE MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
-set(names faults log tensors)
+set(names death faults log tensors)
 if(FP8SCOPE_EXAMPLES)
     list(APPEND names example)
 endif()

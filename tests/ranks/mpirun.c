@@ -44,12 +44,7 @@ static void on_4_ranks(void **state) {
     relaunch(4);
 }
 
-int team_main(const char *program, const struct CMUnitTest *tests, size_t count) {
-    if (!getenv("OMPI_COMM_WORLD_RANK")) {
-        const struct CMUnitTest launches[] = {sandboxed_test(on_2_ranks),
-                                              sandboxed_test(on_4_ranks)};
-        return realpath(program, own_path) ? cmocka_run_group_tests(launches, NULL, NULL) : 1;
-    }
+void team_join(void) {
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &team.rank);
@@ -58,6 +53,15 @@ int team_main(const char *program, const struct CMUnitTest *tests, size_t count)
     unsetenv("OMPI_COMM_WORLD_RANK"); /* a context without `ranks` stands for a job of one */
     unsetenv("PMI_RANK");
     setenv("CMOCKA_TEST_ABORT", "1", 1);
+}
+
+int team_main(const char *program, const struct CMUnitTest *tests, size_t count) {
+    if (!getenv("OMPI_COMM_WORLD_RANK")) {
+        const struct CMUnitTest launches[] = {sandboxed_test(on_2_ranks),
+                                              sandboxed_test(on_4_ranks)};
+        return realpath(program, own_path) ? cmocka_run_group_tests(launches, NULL, NULL) : 1;
+    }
+    team_join();
     if (team.rank > 0 && !freopen("/dev/null", "w", stdout))
         return 1;
     int failures = _cmocka_run_group_tests("team", tests, count, NULL, NULL);

@@ -7,6 +7,9 @@
 /* Runs `program` and its arguments, which end in NULL, on `count` ranks. */
 struct outcome run_on_ranks(int count, const char *const *program);
 
+/* Starts MPI and fills in `team`, in a process that mpirun started. */
+void team_join(void);
+
 /* For main(). Outside mpirun it starts the program under it, with 2 ranks and with 4. Inside, it
  * joins the team and runs the tests. A failure on any rank ends them all. */
 #define run_team_tests(program, tests) team_main(program, tests, sizeof(tests) / sizeof *(tests))
