@@ -68,6 +68,10 @@ def be_rank(rank: int) -> None:
                 with take(model, database=f"{name}.db"):
                     output = train(model if wrap_first else wrap(model), [rank])
                 torch.save(output, f"{name}.{rank}.pt")
+    for take in TAKERS:  # DDP need not be the outermost wrapper
+        outer = nn.ModuleDict({"module": ddp(mlp())})
+        with take(outer) as scope:
+            assert scope.layers == ["module.0", "module.2"]
     dist.destroy_process_group()
 
 

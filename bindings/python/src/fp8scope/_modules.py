@@ -58,15 +58,22 @@ def _objection(module: nn.Module) -> str | None:
     return None
 
 
+def _plain_path(model: nn.Module, path: str, prefix: str) -> str:
+    """DDP's part is "module", which is a fair name anywhere else."""
+    parts = [prefix] if prefix else []
+    for part in path.split(".") if path else ():
+        if part not in _WRAPPERS and not isinstance(model, nn.parallel.DistributedDataParallel):
+            parts.append(part)
+        model = model.get_submodule(part)
+    return ".".join(parts)
+
+
 def survey(
     model: nn.Module, prefix: str, filter: Filter | None
 ) -> Iterator[tuple[str, nn.Module, str | None]]:
     """Each module that the filter takes, once, with its name and any objection to it."""
-    if isinstance(model, nn.parallel.DistributedDataParallel):
-        model = model.module
-    for path, module in model.named_modules(prefix=prefix):
-        parts = [part for part in path.split(".") if part not in _WRAPPERS]
-        name = ".".join(parts) or type(module).__name__.lower()
+    for path, module in model.named_modules():
+        name = _plain_path(model, path, prefix) or type(module).__name__.lower()
         if (_is_linear_like(module) or _holds_matrix(module)) and (
             filter is None or filter(module, name)
         ):
