@@ -81,12 +81,33 @@ static void children_get_runs_in_one_database(void **state) {
                         "job\njob.2\njob.3\n");
 }
 
+#ifdef EXAMPLE_PLUGIN
+static void a_plugin_is_found_from_another_folder(void **state) {
+    (void)state;
+    assert_int_equal(symlink(EXAMPLE_PLUGIN, "mine.so"), 0);
+    struct outcome outcome = succeeded(FP8SCOPE("run", "--plugins", "mine.so", "--", "sh", "-c",
+                                                "mkdir away; cd away; \"$0\"", USER));
+    assert_contains(outcome.err, "logged 1 GEMM call ");
+    outcome =
+        succeeded(FP8SCOPE("run", "--plugins", "mine.so", "--", "printenv", "FP8SCOPE_PLUGINS"));
+    assert_contains(outcome.out, "/mine.so\n");
+}
+#endif
+
 static void a_library_that_comes_by_dlopen_is_found(void **state) {
     (void)state;
     struct outcome outcome =
         succeeded(FP8SCOPE("run", "--", WATCHED("plugin_host"), WATCHED("libblas_plugin.so")));
     assert_string_equal(outcome.out, "31\n31\n");
     assert_contains(outcome.err, "logged 2 GEMM calls");
+}
+
+static void a_gemm_that_no_library_has_ends_the_program(void **state) {
+    (void)state;
+    struct outcome outcome =
+        FP8SCOPE("run", "--", WATCHED("plugin_host"), WATCHED("libunlinked_plugin.so"));
+    assert_int_equal(outcome.status, 127);
+    assert_contains(outcome.err, "called cblas_sgemm, but has loaded no library that has it");
 }
 
 static void endings_pass_through(void **state) {
@@ -146,6 +167,10 @@ int main(void) {
         sandboxed_test(steps_can_be_counted_in_calls),
         sandboxed_test(threads_are_logged_and_forks_passed_on),
         sandboxed_test(children_get_runs_in_one_database),
+#ifdef EXAMPLE_PLUGIN
+        sandboxed_test(a_plugin_is_found_from_another_folder),
+#endif
+        sandboxed_test(a_gemm_that_no_library_has_ends_the_program),
         sandboxed_test(a_library_that_comes_by_dlopen_is_found),
         sandboxed_test(endings_pass_through),
         sandboxed_test(mistakes_are_refused_before_the_program_starts),

@@ -23,26 +23,26 @@ static const char *setting(const struct call *call, const char *flag, const char
 }
 
 static void write_anchored(FILE *stream, const char *folder, const char *path, size_t length,
-                           bool is_config) {
+                           bool is_list) {
     bool is_builtin =
-        is_config && length == strlen("default") && memcmp(path, "default", length) == 0;
+        is_list && length == strlen("default") && memcmp(path, "default", length) == 0;
     if (length > 0 && *path != '/' && !is_builtin)
         fprintf(stream, "%s/", folder);
     fwrite(path, 1, length, stream);
 }
 
 /* The program may change its folder before its first GEMM, so paths are made absolute. */
-static f8s_status set_paths(const char *variable, const char *paths, bool is_config) {
+static f8s_status set_paths(const char *variable, const char *paths, bool is_list) {
     char folder[PATH_MAX], *anchored = NULL;
-    if (!getcwd(folder, sizeof folder) || (is_config && strchr(folder, ':')))
+    if (!getcwd(folder, sizeof folder) || (is_list && strchr(folder, ':')))
         return set_variable(variable, paths);
     size_t size;
     FILE *stream = open_memstream(&anchored, &size);
     if (!stream)
         return FAIL_MEMORY();
     while (*paths) {
-        size_t length = strcspn(paths, is_config ? ":" : "");
-        write_anchored(stream, folder, paths, length, is_config);
+        size_t length = strcspn(paths, is_list ? ":" : "");
+        write_anchored(stream, folder, paths, length, is_list);
         paths += length;
         if (*paths)
             fputc(*paths++, stream);
@@ -63,6 +63,9 @@ static f8s_status set_config(const struct call *call) {
         config_destroy(config);
     registry_destroy(registry);
     TRY(status);
+    const char *plugins = setting(call, "plugins", "FP8SCOPE_PLUGINS");
+    if (plugins)
+        TRY(set_paths("FP8SCOPE_PLUGINS", plugins, true));
     return set_paths("FP8SCOPE_CONFIG", paths, true);
 }
 
@@ -182,6 +185,7 @@ static const struct flag flags[] = {
      .kind = FLAG_POSITIVE,
      .value = "N",
      .help = "begin a step every N GEMM calls, and do not guess"},
+    PLUGINS_FLAG,
     END_OF_FLAGS};
 
 const struct command run_command = {
