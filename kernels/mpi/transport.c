@@ -1,6 +1,7 @@
 /* The transport over MPI. It is built from messages between pairs of ranks and not from MPI's
  * collectives, because a message can be cancelled, checked and traced to its sender: so an error
- * names the rank at fault, and nothing writes to a buffer after the call has returned. */
+ * names the rank at fault. A message that is under way at a timeout cannot be called back, which is
+ * why the program must then end the job. */
 #include <fp8scope/mpi.h>
 
 #include <stdio.h>
@@ -65,13 +66,11 @@ static f8s_status blame(struct mpi *mpi, const struct message *message, int code
 
 static f8s_status start(struct mpi *mpi, struct message *message, int tag, size_t offset) {
     int size = piece_at(message, offset);
-    /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): finish() or abandon() ends the request */
     int code = message->to ? MPI_Irecv((char *)message->to + offset, size, MPI_BYTE, message->rank,
                                        MPI_ANY_TAG, mpi->communicator, &message->request)
                            : MPI_Isend((const char *)message->from + offset, size, MPI_BYTE,
                                        message->rank, tag, mpi->communicator, &message->request);
     return code == MPI_SUCCESS ? F8S_OK : blame(mpi, message, code);
-    /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 }
 
 static f8s_status finish(struct mpi *mpi, struct message *message, int tag, size_t offset,

@@ -74,8 +74,8 @@ static void check_command(char *line, const char *start) {
 
 static void its_functions_are_exported_and_nothing_internal_is(void **state) {
     (void)state;
-    struct outcome listing =
-        RUN("nm", "-D", "--defined-only", "--format=just-symbols", BUILD_DIR "/lib/libfp8scope.so");
+    const char *library = BUILD_DIR "/lib/libfp8scope.so";
+    struct outcome listing = RUN("nm", "-D", "--defined-only", "--format=just-symbols", library);
     assert_succeeds(listing);
     char *exports = read_file(frozen("exports.txt").text, NULL);
     for (char *name; (name = strsep(&exports, "\n")) && *name;)
