@@ -5,9 +5,9 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "core/abi.h"
 #include "core/quantized.h"
-#include "core/text.h"
+#include "core/support/abi.h"
+#include "core/support/text.h"
 
 const char *environment_variable(uint32_t flags, const char *name) {
     const char *value = flags & F8S_IGNORE_ENVIRONMENT ? NULL : getenv(name);

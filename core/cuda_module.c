@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "core/companion.h"
+#include "core/support/companion.h"
 #include "kernels/cuda/module.h"
 
 #define REFUSE(request, ...) \

@@ -1,7 +1,7 @@
 /* Opening a device, and calling it. */
 #pragma once
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "kernels/backend.h"
 
 /* `name` is "cpu", "cpu:VARIANT", "cuda" or "cuda:N". Close with backend->close. */

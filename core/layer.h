@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/history.h"
-#include "core/sharding.h"
+#include "core/ranks/sharding.h"
 
 enum layer_kind { LAYER_LINEAR, LAYER_QUANTIZER, LAYER_OBSERVED };
 

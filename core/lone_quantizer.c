@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/abi.h"
 #include "core/context.h"
 #include "core/pass.h"
 #include "core/quantized.h"
+#include "core/support/abi.h"
 
 struct f8s_quantizer {
     struct layer layer;

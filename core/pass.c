@@ -1,10 +1,10 @@
 #include "core/pass.h"
 
 #include "core/context.h"
-#include "core/gather.h"
-#include "core/hash.h"
 #include "core/quantized.h"
-#include "core/reduce.h"
+#include "core/ranks/gather.h"
+#include "core/ranks/reduce.h"
+#include "core/support/hash.h"
 
 struct cast_request pass_request(const struct pass *pass, f8s_role role,
                                  const struct matrix *source) {

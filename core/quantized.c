@@ -4,7 +4,7 @@
 
 #include "core/argument.h"
 #include "core/context.h"
-#include "core/gather.h"
+#include "core/ranks/gather.h"
 
 f8s_status layout_check(int layout) {
     if (layout != F8S_COMPACT && layout != F8S_GEMM_READY)

@@ -2,7 +2,7 @@
  * wraps each in a debug quantizer with this same interface, and a layer cannot tell. */
 #pragma once
 
-#include "core/plan.h"
+#include "core/recipes/plan.h"
 #include "core/scratch.h"
 
 enum copy_origin {

@@ -2,8 +2,8 @@
  * never move, so a steady loop allocates nothing and a captured graph's addresses stay good. */
 #pragma once
 
-#include "core/array.h"
 #include "core/device.h"
+#include "core/support/array.h"
 
 struct scratch_mark {
     size_t chunk, used;

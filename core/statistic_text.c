@@ -1,8 +1,8 @@
 /* Reading a statistic's name, with its what-if prefix, orientation and parameters. */
-#include "core/error.h"
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
 #include "core/statistics.h"
-#include "core/text.h"
+#include "core/support/error.h"
+#include "core/support/text.h"
 
 enum { NAME_SIZE = 96, DEFAULT_BLOCK_SIZE = 32, LARGEST_BLOCK_SIZE = 1 << 30 };
 

@@ -1,6 +1,6 @@
 #include "core/statistics.h"
 
-#include "core/text.h"
+#include "core/support/text.h"
 
 static double finite_count(const struct summary *s) {
     return (double)summary_finite_count(s);

@@ -1,8 +1,8 @@
 /* Moving a context on: to the next step, to new scales, or to another recipe. */
 #include <inttypes.h>
 
-#include "core/abi.h"
 #include "core/context.h"
+#include "core/support/abi.h"
 
 static f8s_status refuse_in_graph(const f8s_context *context, const char *call) {
     if (context->device->backend->is_capturing(context->device))

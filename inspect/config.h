@@ -4,9 +4,9 @@
 
 #include <fp8scope/feature.h>
 
-#include "core/plan.h"
+#include "core/recipes/plan.h"
 #include "core/statistics.h"
-#include "core/text.h"
+#include "core/support/text.h"
 
 /* The features that a config may name: the built-in ones, the program's and its plug-ins'. */
 struct registry;

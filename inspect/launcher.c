@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/store.h"
 
 /* Innermost first: srun often starts one torchrun a node, whose workers inherit its variables. */

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "core/abi.h"
-#include "core/text.h"
+#include "core/support/abi.h"
+#include "core/support/text.h"
 #include "inspect/watch/job.h"
 #include "inspect/watch/watch.h"
 

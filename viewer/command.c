@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 
 enum { WORD_SIZE = 64 };
 

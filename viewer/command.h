@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/array.h"
-#include "core/error.h"
+#include "core/support/array.h"
+#include "core/support/error.h"
 #include "viewer/render/table.h"
 
 enum { EXIT_OK = 0, EXIT_FINDINGS = 1, EXIT_NO_ROWS = 1, EXIT_ERROR = 2 };

@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/json.h"
-#include "core/mapped_file.h"
-#include "core/text.h"
+#include "core/files/json.h"
+#include "core/files/mapped_file.h"
+#include "core/support/error.h"
+#include "core/support/text.h"
 
 char *name_join(const char *first, const char *second) {
     char *joined;

@@ -2,8 +2,8 @@
  * how quantized ones are stored. */
 #pragma once
 
-#include "core/array.h"
-#include "core/safetensors.h"
+#include "core/files/safetensors.h"
+#include "core/support/array.h"
 
 /* What follows a quantized tensor's name in those of its parts. */
 #define SCALES_SUFFIX "_scale_inv"

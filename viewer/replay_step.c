@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/context.h"
-#include "core/linear.h"
+#include "core/linear/linear.h"
 
 const char *const result_names[RESULT_COUNT] = {"output", "grad_input", "grad_weight", "grad_bias"};
 

@@ -3,7 +3,7 @@
 
 #include <fp8scope/linear.h>
 
-#include "core/capture.h"
+#include "core/files/capture.h"
 
 struct replay_step {
     struct safetensors *file;

@@ -1,6 +1,6 @@
 #include "viewer/workbench.h"
 
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 
 f8s_status workbench_open(struct workbench *bench) {
     *bench = (struct workbench){0};

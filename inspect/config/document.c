@@ -6,8 +6,8 @@
 
 #include <yaml.h>
 
-#include "core/array.h"
-#include "core/text.h"
+#include "core/support/array.h"
+#include "core/support/text.h"
 #include "inspect/config/limits.h"
 #include "inspect/config/node.h"
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/scheme_options.h"
+#include "core/recipes/scheme_options.h"
+#include "core/support/error.h"
 #include "inspect/site.h"
 
 enum wish_kind { WISH_NONE, WISH_DISABLE, WISH_SCHEME, WISH_FAKE };

@@ -1,7 +1,7 @@
 /* Turns what a section says about one feature into a rule for each of its sites. */
 #pragma once
 
-#include "core/array.h"
+#include "core/support/array.h"
 #include "inspect/config.h"
 #include "inspect/config/node.h"
 

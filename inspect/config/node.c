@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 #include "kernels/portable.h"
 
 void error_set_at(struct position position, const char *format, ...) {

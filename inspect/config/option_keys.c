@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "core/scheme_options.h"
-#include "core/text.h"
+#include "core/recipes/scheme_options.h"
+#include "core/support/text.h"
 #include "inspect/config.h"
 
 enum { MARGIN, HISTORY, ALGORITHM, SEEDED, EPSILON, POW2, ROUNDING, HADAMARD, OPTION_COUNT };

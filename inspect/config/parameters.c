@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/statistics.h"
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/config/option_keys.h"
 
 struct value {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/abi.h"
-#include "core/array.h"
-#include "core/text.h"
+#include "core/support/abi.h"
+#include "core/support/array.h"
+#include "core/support/text.h"
 #include "features/builtin.h"
 #include "inspect/config.h"
 #include "inspect/config/expand.h"

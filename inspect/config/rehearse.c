@@ -1,7 +1,7 @@
 #include "inspect/config/rehearse.h"
 
-#include "core/abi.h"
-#include "core/error.h"
+#include "core/support/abi.h"
+#include "core/support/error.h"
 #include "inspect/site.h"
 
 static f8s_status ignore(const f8s_site *site) {

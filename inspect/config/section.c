@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/config/schedule.h"
 
 static const char namespace_key[] = "transformer_engine";

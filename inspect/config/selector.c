@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/config/limits.h"
 
 struct number_range {

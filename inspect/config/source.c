@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/array.h"
-#include "core/hash.h"
+#include "core/support/array.h"
+#include "core/support/hash.h"
 #include "inspect/config.h"
 #include "inspect/config/limits.h"
 #include "inspect/config/node.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "inspect/store/identity.h"
 
 /* How far the database has got. A failed transaction puts it back. */

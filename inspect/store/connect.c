@@ -6,7 +6,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "inspect/store/database.h"
 #include "inspect/store/schema.h"
 

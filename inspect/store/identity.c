@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 
 #define UNIX_TIME "(julianday('now') - 2440587.5) * 86400"
 #define INSERT_ATTEMPT                                                                     \

@@ -1,7 +1,7 @@
 /* A set of names, numbered in the order in which they came. Each is copied once and never moves. */
 #pragma once
 
-#include "core/array.h"
+#include "core/support/array.h"
 
 /* All zeros is empty. */
 struct interner {

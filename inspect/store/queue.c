@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "inspect/store/attempt.h"
 
 /* A killed job loses what waits here and what is being committed, which together must stay under a

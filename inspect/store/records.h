@@ -1,7 +1,7 @@
 /* What the training thread hands to the writer: records, end to end in a buffer of bytes. */
 #pragma once
 
-#include "core/array.h"
+#include "core/support/array.h"
 #include "inspect/store/schema.h"
 #include "kernels/summary.h"
 

@@ -1,6 +1,6 @@
 #include "inspect/store/schema.h"
 
-#include "core/error.h"
+#include "core/support/error.h"
 
 static const char tables[] =
     "CREATE TABLE attempts (\n"

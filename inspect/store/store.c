@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "inspect/store/interner.h"
 #include "inspect/store/queue.h"
 

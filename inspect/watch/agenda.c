@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "core/abi.h"
-#include "core/text.h"
+#include "core/support/abi.h"
+#include "core/support/text.h"
 #include "inspect/site.h"
 #include "inspect/watch/watcher.h"
 

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/files/safetensors_writer.h"
 #include "core/host_copy.h"
-#include "core/safetensors_writer.h"
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/watch/watcher.h"
 
 enum { PARTS_OF_A_COPY = 4 };

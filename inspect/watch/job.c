@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/hash.h"
+#include "core/support/hash.h"
 #include "inspect/watch/watcher.h"
 
 /* Scalars and events wait for the next exchange, so there is one now and then even if the config

@@ -2,8 +2,8 @@
  * and cleared in as many operations. A cell never moves, so a captured graph may point to it. */
 #pragma once
 
-#include "core/array.h"
 #include "core/device.h"
+#include "core/support/array.h"
 
 enum { NO_CELL = -1 };
 

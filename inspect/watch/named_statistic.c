@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/watch/watcher.h"
 
 static f8s_status describe(struct watcher *watcher, struct named_statistic *statistic) {

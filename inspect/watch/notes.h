@@ -1,7 +1,7 @@
 /* A step's records that come from the host, kept until the device's have arrived too. */
 #pragma once
 
-#include "core/array.h"
+#include "core/support/array.h"
 #include "inspect/store.h"
 
 enum note_kind { NOTE_SCALAR, NOTE_VALUE, NOTE_EVENT, NOTE_USE, NOTE_SPAN };

@@ -1,6 +1,6 @@
 /* Events for a delayed scale that has stopped following its tensor. Each is given when the trouble
  * starts, and not again until it has passed. */
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/watch/watcher.h"
 #include "kernels/scale.h"
 

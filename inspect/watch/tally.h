@@ -2,7 +2,7 @@
  * not have the same layers, and a list grows with the model and not with the number of ranks. */
 #pragma once
 
-#include "core/group.h"
+#include "core/ranks/group.h"
 #include "inspect/watch/notes.h"
 #include "kernels/summary.h"
 

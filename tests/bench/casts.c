@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/device.h"
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 #include "tests/bench/bench.h"
 
 enum { SIDE = 4096, USUAL_STATISTICS = MEASURE_EXTREMES | MEASURE_MOMENTS | MEASURE_ERROR };

@@ -8,8 +8,8 @@
 #include <fp8scope/fp8scope.h>
 
 #include "core/device.h"
-#include "core/names.h"
-#include "core/scheme_text.h"
+#include "core/recipes/names.h"
+#include "core/recipes/scheme_text.h"
 #include "tests/bench/bench.h"
 
 enum { NAME_SIZE = 96, MOST_BUFFERS = 16 };

@@ -11,8 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/names.h"
+#include "core/recipes/names.h"
+#include "core/support/error.h"
 #include "inspect/store.h"
 #include "kernels/portable.h"
 #include "tests/bench/bench.h"

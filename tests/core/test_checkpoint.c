@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "core/context.h"
-#include "core/plan_json.h"
+#include "core/files/plan_json.h"
 #include "tests/support/check.h"
 #include "tests/support/rig.h"
 #include "tests/support/samples.h"

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
 #include "tests/support/check.h"
 #include "tests/support/rig.h"
 

@@ -1,7 +1,7 @@
 /* What a Linear computes, and what it saves. */
 #include <stdlib.h>
 
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
 #include "tests/support/check.h"
 #include "tests/support/rig.h"
 #include "tests/support/vectors.h"

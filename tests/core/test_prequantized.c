@@ -1,5 +1,5 @@
 /* Operands that arrive quantized, and results that leave quantized. */
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
 #include "tests/support/check.h"
 #include "tests/support/rig.h"
 

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/json.h"
-#include "core/safetensors_writer.h"
+#include "core/files/json.h"
+#include "core/files/safetensors_writer.h"
+#include "core/support/error.h"
 #include "tests/support/check.h"
 #include "tests/support/sandbox.h"
 #include "tests/support/vectors.h"

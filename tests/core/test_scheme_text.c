@@ -1,4 +1,4 @@
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
 #include "tests/support/check.h"
 
 static void spellings_have_one_form_that_parses_back(void **state) {

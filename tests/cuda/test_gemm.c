@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "core/device.h"
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 #include "tests/cuda/gpu_rig.h"
 #include "tests/cuda/standins/standins.h"
 #include "tests/support/devices.h"

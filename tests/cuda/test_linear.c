@@ -1,7 +1,7 @@
 /* A Linear on the GPU, through the public API. */
 #include <stdlib.h>
 
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
 #include "tests/cuda/gpu_rig.h"
 #include "tests/support/vectors.h"
 

@@ -6,8 +6,8 @@
 
 #include <fp8scope/fp8scope.h>
 
-#include "core/capture.h"
-#include "core/linear.h"
+#include "core/files/capture.h"
+#include "core/linear/linear.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

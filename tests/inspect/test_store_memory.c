@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 #include "kernels/summary.h"
 #include "tests/support/check.h"
 #include "tests/support/logbook.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "core/device.h"
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 
 static const char *variant;
 

@@ -1,7 +1,7 @@
 /* The two layouts are those of cuBLASLt's manual and of TransformerEngine. */
 #include <stdlib.h>
 
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 #include "kernels/copy.h"
 #include "tests/support/check.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "core/safetensors_writer.h"
+#include "core/files/safetensors_writer.h"
 #include "tests/support/check.h"
 
 void write_tensor_list(const char *path, const char *const *metadata,

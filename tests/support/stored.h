@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "core/safetensors.h"
+#include "core/files/safetensors.h"
 
 /* `metadata` is NULL, or keys and values in turn and then NULL. A tensor without a name is the end.
  */

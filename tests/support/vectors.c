@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/safetensors.h"
+#include "core/files/safetensors.h"
 #include "tests/support/check.h"
 
 enum { MAX_FILES = 8 };

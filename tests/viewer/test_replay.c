@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/capture.h"
 #include "core/context.h"
-#include "core/linear.h"
+#include "core/files/capture.h"
+#include "core/linear/linear.h"
 #include "tests/support/check.h"
 #include "tests/support/rig.h"
 #include "tests/support/sandbox.h"

@@ -10,10 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/atomic_file.h"
-#include "core/error.h"
-#include "core/hash.h"
-#include "core/text.h"
+#include "core/files/atomic_file.h"
+#include "core/support/error.h"
+#include "core/support/hash.h"
+#include "core/support/text.h"
 #include "inspect/config.h"
 #include "viewer/bisect/process.h"
 

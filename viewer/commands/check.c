@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/device.h"
-#include "core/text.h"
+#include "core/support/text.h"
 #include "viewer/plugins.h"
 #include "viewer/read/log.h"
 

@@ -1,5 +1,5 @@
-#include "core/atomic_file.h"
-#include "core/names.h"
+#include "core/files/atomic_file.h"
+#include "core/recipes/names.h"
 #include "viewer/diagnose/diagnosis.h"
 
 enum { SHOWN_NOTES = 3, SHOWN_WARNINGS = 10 };

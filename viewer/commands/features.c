@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/statistics.h"
-#include "core/text.h"
+#include "core/support/text.h"
 #include "viewer/plugins.h"
 
 /* One key of a feature. */

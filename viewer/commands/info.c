@@ -3,8 +3,8 @@
 
 #include "core/cuda_module.h"
 #include "core/device.h"
-#include "core/plan.h"
-#include "core/text.h"
+#include "core/recipes/plan.h"
+#include "core/support/text.h"
 #include "viewer/command.h"
 
 static const struct column columns[] = {{.name = "device"},

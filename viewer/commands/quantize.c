@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/atomic_file.h"
-#include "core/safetensors_writer.h"
-#include "core/scheme_text.h"
+#include "core/files/atomic_file.h"
+#include "core/files/safetensors_writer.h"
+#include "core/recipes/scheme_text.h"
 #include "core/statistics.h"
 #include "viewer/command.h"
 #include "viewer/render/progress.h"

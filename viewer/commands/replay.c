@@ -1,9 +1,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/atomic_file.h"
 #include "core/context.h"
-#include "core/safetensors_writer.h"
+#include "core/files/atomic_file.h"
+#include "core/files/safetensors_writer.h"
 #include "core/statistics.h"
 #include "viewer/command.h"
 #include "viewer/replay_step.h"

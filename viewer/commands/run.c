@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/companion.h"
 #include "core/context.h"
+#include "core/support/companion.h"
 #include "inspect/preload/tally.h"
 #include "viewer/command.h"
 #include "viewer/plugins.h"

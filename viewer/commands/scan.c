@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 #include "core/statistics.h"
 #include "viewer/command.h"
 #include "viewer/render/progress.h"

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "core/device.h"
-#include "core/text.h"
+#include "core/support/text.h"
 #include "kernels/harness/harness.h"
 #include "viewer/command.h"
 #include "viewer/render/progress.h"

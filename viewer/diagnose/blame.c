@@ -1,6 +1,6 @@
 #include "viewer/diagnose/blame.h"
 
-#include "core/names.h"
+#include "core/recipes/names.h"
 #include "viewer/read/cursor.h"
 
 enum { AMAX_RANK, NONFINITE_RANK, NONFINITE_RANKS, NAME_COUNT };

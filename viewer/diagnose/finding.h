@@ -1,9 +1,9 @@
 /* What a diagnosis reports. */
 #pragma once
 
-#include "core/array.h"
-#include "core/error.h"
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
+#include "core/support/array.h"
+#include "core/support/error.h"
 #include "viewer/diagnose/spell.h"
 
 enum severity { SEVERITY_NOTE, SEVERITY_WARNING, SEVERITY_ERROR };

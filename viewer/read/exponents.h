@@ -1,7 +1,7 @@
 /* A tensor's histogram at one step, beside the magnitudes that its scheme could hold then. */
 #pragma once
 
-#include "core/scheme_text.h"
+#include "core/recipes/scheme_text.h"
 #include "viewer/read/log.h"
 #include "viewer/read/selection.h"
 

@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "core/support/error.h"
 
 struct ranks {
     ARRAY(int) found;

@@ -1,7 +1,7 @@
 /* The files behind a database's path: NAME.db itself, and any NAME.rankN.db beside it. */
 #pragma once
 
-#include "core/array.h"
+#include "core/support/array.h"
 #include "inspect/store/database.h"
 
 enum { WHOLE_JOB = -1, ALL_RANKS = -2 };

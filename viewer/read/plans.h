@@ -1,8 +1,8 @@
 /* Which scheme each copy of a tensor had at each step. */
 #pragma once
 
-#include "core/array.h"
-#include "core/recipe.h"
+#include "core/recipes/recipe.h"
+#include "core/support/array.h"
 #include "viewer/read/run.h"
 
 /* How a copy was made from `step` on. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/names.h"
+#include "core/recipes/names.h"
 #include "viewer/read/stretches.h"
 
 enum { MAX_SLOT_NUMBER = 1 << 24 }; /* beyond it, a file is damaged */

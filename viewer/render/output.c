@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/atomic_file.h"
+#include "core/files/atomic_file.h"
 
 static f8s_status fail_to_write(const char *path) {
     return FAIL(F8S_ERROR_IO, "cannot write %s: %s", path, strerror(errno));

@@ -11,7 +11,7 @@
 
 #include <stdint.h>
 
-#include "core/array.h"
+#include "core/support/array.h"
 #include "kernels/portable.h"
 #include "viewer/render/number.h"
 #include "viewer/render/terminal.h"

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/atomic_file.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "core/files/atomic_file.h"
+#include "core/support/error.h"
+#include "core/support/text.h"
 
 struct gemm_list gemm_list(unsigned gemms) {
     struct gemm_list list = {""};

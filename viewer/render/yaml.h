@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "core/names.h"
+#include "core/recipes/names.h"
 
 /* Sets of GEMMs have a bit for each f8s_gemm_kind. */
 enum { ALL_GEMMS = (1 << GEMM_COUNT) - 1 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/names.h"
+#include "core/recipes/names.h"
 #include "viewer/read/log.h"
 #include "viewer/report/html.h"
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/hash.h"
+#include "core/support/hash.h"
 
 enum { REMEMBERED = 128, EXIT_NO_SYMBOL = 127 };
 

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/hash.h"
-#include "core/linear.h"
+#include "core/linear/linear.h"
+#include "core/support/hash.h"
 
 /* Of layers, and of fprops in a step. It bounds the cost of a program that has no steps. */
 enum { MOST_LAYERS = 20000 };

@@ -4,7 +4,7 @@
 
 #include <fp8scope/log.h>
 
-#include "core/text.h"
+#include "core/support/text.h"
 #include "inspect/launcher.h"
 #include "inspect/open.h"
 #include "inspect/preload/module/multiply.h"

@@ -1,0 +1,172 @@
+/* A Linear's forward: cast the input and the weight, save their columnwise copies, multiply. */
+#include <inttypes.h>
+
+#include "core/context.h"
+#include "core/linear/linear.h"
+#include "core/support/abi.h"
+
+static unsigned wanted_copies(const struct forward *forward) {
+    return forward->bytes ? WANT_BOTH : WANT_ROWWISE;
+}
+
+/* The part of a forward that decides the size of what it saves. */
+static f8s_status import_operands(const f8s_linear *linear, const f8s_forward_args *args,
+                                  unsigned allowed, struct forward *forward) {
+    const f8s_context *context = linear->layer.context;
+    const struct sharding *sharding = &linear->layer.sharding;
+    TRY(argument_import(context, args->input, "input", ANY_EXTENT, linear->in_features, allowed,
+                        &forward->input));
+    TRY(argument_import(context, args->weight, "weight",
+                        linear->out_features / sharding_factor(sharding, F8S_WEIGHT),
+                        linear->in_features, allowed, &forward->weight));
+    const struct plan *plan = &linear->layer.plan;
+    forward->saved.rows = forward->input.matrix.rows * sharding_factor(sharding, F8S_INPUT);
+    TRY(shape_check("the gathered input", forward->saved.rows, linear->in_features));
+    forward->saved.form = (struct saved_form){
+        .plan = *plan,
+        .dtypes = {(uint8_t)forward->input.matrix.dtype, (uint8_t)forward->weight.matrix.dtype},
+        .has_original = {plan->keep_originals && !forward->input.quantized,
+                         plan->keep_originals && !forward->weight.quantized},
+    };
+    saved_describe(linear, &forward->saved);
+    return F8S_OK;
+}
+
+f8s_status forward_measure(const f8s_linear *linear, const f8s_forward_args *args,
+                           struct forward *forward) {
+    return import_operands(linear, args, ARGUMENT_SHAPE_ONLY, forward);
+}
+
+/* A recomputation takes the random stream and the delayed scales of the forward that it repeats. */
+static f8s_status choose_mode(const f8s_forward_args *args, struct pass *pass) {
+    const struct layer *layer = pass->layer;
+    TRY(flags_check(args->flags, F8S_WEIGHT_UNCHANGED | F8S_RECOMPUTE | F8S_EVALUATE,
+                    "f8s_forward_args"));
+    pass->mode = args->flags & F8S_EVALUATE    ? PASS_EVALUATE
+                 : args->flags & F8S_RECOMPUTE ? PASS_RECOMPUTE
+                                               : PASS_TRAINING;
+    pass->micro_batch = layer->forwards;
+    pass->earlier = DELAYED_LIVE;
+    if (args->repeats != 0 && !(args->flags & F8S_RECOMPUTE))
+        return FAIL(F8S_ERROR_ARGUMENT, "`repeats` is only for a forward with F8S_RECOMPUTE");
+    if (pass->mode != PASS_RECOMPUTE)
+        return F8S_OK;
+    if (args->repeats < 0 || args->repeats > layer->forwards)
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "`repeats` is %" PRId64 ", but this step has had %u forwards", args->repeats,
+                    layer->forwards);
+    if (layer->forwards > 0)
+        pass->micro_batch =
+            args->repeats ? (uint32_t)args->repeats - 1 : layer->recomputations % layer->forwards;
+    return history_find_earlier(layer, pass->micro_batch, &pass->earlier);
+}
+
+f8s_status forward_check(f8s_linear *linear, const f8s_forward_args *args,
+                         struct forward *forward) {
+    const f8s_context *context = linear->layer.context;
+    TRY(import_operands(linear, args, 0, forward));
+    TRY(argument_import(context, args->bias, "bias", 1, linear->out_features,
+                        ARGUMENT_OPTIONAL | ARGUMENT_DENSE, &forward->bias));
+    int64_t output_rows;
+    TRY(sharding_share(&linear->layer.sharding, F8S_OUTPUT, forward->saved.rows, &output_rows));
+    TRY(argument_import(context, args->output, "output", output_rows, linear->out_features,
+                        ARGUMENT_RESULT, &forward->output));
+    forward->weight_is_unchanged = args->flags & F8S_WEIGHT_UNCHANGED;
+    forward->bytes = args->saved;
+    if (args->saved)
+        TRY(saved_place(&forward->saved, args->saved, args->saved_size));
+    struct argument bytes = argument_of_bytes("`saved`", args->saved, forward->saved.size);
+    const struct argument *all[] = {&forward->output, &bytes, &forward->input, &forward->weight,
+                                    &forward->bias};
+    TRY(arguments_check_apart(all, COUNT_OF(all), 2));
+
+    forward->pass = (struct pass){.layer = &linear->layer,
+                                  .plan = &linear->layer.plan,
+                                  .compute = forward->input.matrix.dtype};
+    TRY(choose_mode(args, &forward->pass));
+    TRY(pass_check_operand(&forward->pass, F8S_INPUT, &forward->input, wanted_copies(forward)));
+    return pass_check_operand(&forward->pass, F8S_WEIGHT, &forward->weight, wanted_copies(forward));
+}
+
+static f8s_status save(struct device *device, const struct saved *saved, f8s_role role,
+                       const struct pass_operand *operand) {
+    const struct copy *columnwise = &operand->operand.copies[F8S_COLUMNWISE];
+    if (columnwise->codes != saved->copies[role].codes) /* else it was cast into its place */
+        TRY(copy_transfer(device, columnwise, &saved->copies[role]));
+    if (!saved->form.has_original[role])
+        return F8S_OK;
+    struct copy original = copy_of_matrix(operand->original, F8S_ROWWISE);
+    return copy_transfer(device, &original, &saved->originals[role]);
+}
+
+static f8s_status cast_operand(f8s_linear *linear, const struct forward *forward, f8s_role role,
+                               struct pass_operand *operand) {
+    const struct argument *argument = role == F8S_INPUT ? &forward->input : &forward->weight;
+    /* To keep a gathered weight would undo its sharding. */
+    if (role == F8S_WEIGHT && !sharding_gathers(&linear->layer.sharding, role))
+        return weight_cache_cast(&linear->weight_cache, &forward->pass, argument,
+                                 wanted_copies(forward), forward->weight_is_unchanged, operand);
+    return pass_cast(&forward->pass, role, argument, wanted_copies(forward),
+                     forward->bytes ? forward->saved.copies[role].codes : NULL, operand);
+}
+
+static f8s_status compute(f8s_linear *linear, const struct forward *forward) {
+    const struct pass *pass = &forward->pass;
+    struct device *device = linear->layer.context->device;
+    struct pass_operand input, weight;
+    TRY(cast_operand(linear, forward, F8S_INPUT, &input));
+    TRY(cast_operand(linear, forward, F8S_WEIGHT, &weight));
+    uint32_t cast_in[SAVED_ROLE_COUNT] = {pass->micro_batch, weight.request.micro_batch};
+    if (forward->bytes) {
+        TRY(save(device, &forward->saved, F8S_INPUT, &input));
+        TRY(save(device, &forward->saved, F8S_WEIGHT, &weight));
+        TRY(saved_write_header(linear, &forward->saved, cast_in, forward->bytes));
+    }
+    const struct matrix *bias = argument_dense(&forward->bias);
+    TRY(pass_multiply(pass, F8S_FPROP, &input, &weight, bias, &forward->output, false));
+    const struct matrix *tensors[ROLE_COUNT] = {[F8S_INPUT] = input.original,
+                                                [F8S_WEIGHT] = weight.original,
+                                                [F8S_OUTPUT] = argument_dense(&forward->output)};
+    struct pass ended = *pass;
+    ended.weight_age = (int32_t)(cast_in[F8S_INPUT] - cast_in[F8S_WEIGHT]);
+    return pass_end(&ended, false, tensors, bias);
+}
+
+f8s_status forward_run(f8s_linear *linear, const struct forward *forward) {
+    struct layer *layer = &linear->layer;
+    struct scratch_mark mark = layer->context->scratch.top;
+    f8s_status status = compute(linear, forward);
+    layer->context->scratch.top = mark;
+    if (status == F8S_OK) {
+        layer->context->has_run = true;
+        layer->forwards += forward->pass.mode == PASS_TRAINING;
+        layer->recomputations += forward->pass.mode == PASS_RECOMPUTE;
+    }
+    return status;
+}
+
+f8s_status f8s_linear_forward(f8s_linear *linear, const f8s_forward_args *args) {
+    REQUIRE(linear);
+    f8s_forward_args imported;
+    struct forward forward;
+    f8s_status status = struct_import(&imported, sizeof imported, args, "f8s_forward_args");
+    if (status == F8S_OK)
+        status = forward_check(linear, &imported, &forward);
+    if (status == F8S_OK)
+        status = forward_run(linear, &forward);
+    return layer_blame(&linear->layer, status);
+}
+
+f8s_status f8s_linear_saved_size(const f8s_linear *linear, const f8s_forward_args *args,
+                                 size_t *saved_size) {
+    REQUIRE(linear);
+    REQUIRE(saved_size);
+    f8s_forward_args imported;
+    struct forward forward;
+    f8s_status status = struct_import(&imported, sizeof imported, args, "f8s_forward_args");
+    if (status == F8S_OK)
+        status = forward_measure(linear, &imported, &forward);
+    if (status == F8S_OK)
+        *saved_size = forward.saved.size;
+    return layer_blame(&linear->layer, status);
+}

@@ -1,0 +1,94 @@
+#include "core/ranks/sharding.h"
+
+#include <inttypes.h>
+
+#include "core/ranks/reduce.h"
+#include "core/support/abi.h"
+
+/* Ranks that split the tokens. */
+#define BY_TOKENS                                                                        \
+    [F8S_INPUT] = SPLIT_ROWS, [F8S_OUTPUT] = SPLIT_ROWS, [F8S_GRAD_OUTPUT] = SPLIT_ROWS, \
+    [F8S_GRAD_INPUT] = SPLIT_ROWS
+
+static const struct parallelism data_parallel = {{BY_TOKENS}, NO_TENSOR, NO_TENSOR};
+
+static const struct parallelism sharded_weight = {
+    {BY_TOKENS, [F8S_WEIGHT] = SPLIT_ROWS, [F8S_GRAD_WEIGHT] = SPLIT_ROWS},
+    .gathered = F8S_WEIGHT,
+    .scattered = F8S_GRAD_WEIGHT};
+
+static const struct parallelism column_parallel = {{[F8S_INPUT] = SPLIT_ROWS,
+                                                    [F8S_GRAD_INPUT] = SPLIT_ROWS,
+                                                    [F8S_WEIGHT] = SPLIT_ROWS,
+                                                    [F8S_GRAD_WEIGHT] = SPLIT_ROWS,
+                                                    [F8S_OUTPUT] = SPLIT_COLUMNS,
+                                                    [F8S_GRAD_OUTPUT] = SPLIT_COLUMNS},
+                                                   .gathered = F8S_INPUT,
+                                                   .scattered = F8S_GRAD_INPUT};
+
+static const struct parallelism row_parallel = {{[F8S_INPUT] = SPLIT_COLUMNS,
+                                                 [F8S_GRAD_INPUT] = SPLIT_COLUMNS,
+                                                 [F8S_WEIGHT] = SPLIT_COLUMNS,
+                                                 [F8S_GRAD_WEIGHT] = SPLIT_COLUMNS,
+                                                 [F8S_OUTPUT] = SPLIT_ROWS,
+                                                 [F8S_GRAD_OUTPUT] = SPLIT_ROWS},
+                                                .gathered = F8S_GRAD_OUTPUT,
+                                                .scattered = F8S_OUTPUT};
+
+f8s_status sharding_make(f8s_context *context, const f8s_linear_options *options,
+                         struct sharding *sharding) {
+    uint32_t flags = options->flags;
+    TRY(flags_check(flags, F8S_COLUMN_PARALLEL | F8S_ROW_PARALLEL | F8S_SHARDED_WEIGHT,
+                    "f8s_linear_options"));
+    if (flags & (flags - 1) || (flags && !options->ranks))
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "a parallel layer takes `ranks` and one of F8S_COLUMN_PARALLEL, "
+                    "F8S_ROW_PARALLEL and F8S_SHARDED_WEIGHT");
+    if (options->reduce_scheme && !flags)
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "only a parallel layer has a `reduce_scheme`; f8s_all_reduce takes its own");
+    sharding->parallelism = flags == F8S_COLUMN_PARALLEL  ? &column_parallel
+                            : flags == F8S_ROW_PARALLEL   ? &row_parallel
+                            : flags == F8S_SHARDED_WEIGHT ? &sharded_weight
+                                                          : &data_parallel;
+    TRY(wire_parse(options->reduce_scheme, &sharding->wire));
+    return group_find(context, options->ranks, true, &sharding->group);
+}
+
+static f8s_status divide(const char *what, const char *unit, int64_t ranks, int64_t *extent) {
+    if (*extent % ranks != 0)
+        return FAIL(F8S_ERROR_ARGUMENT,
+                    "%s has %" PRId64 " %s, which %" PRId64 " ranks cannot share equally: pad it",
+                    what, *extent, unit, ranks);
+    *extent /= ranks;
+    return F8S_OK;
+}
+
+f8s_status sharding_share(const struct sharding *sharding, f8s_role role, int64_t rows,
+                          int64_t *share) {
+    *share = rows;
+    return divide(role_name(role), "rows", sharding_factor(sharding, role), share);
+}
+
+f8s_status sharding_divide_weight(const struct sharding *sharding, int64_t *rows, int64_t *cols) {
+    enum split split = sharding_split(sharding, F8S_WEIGHT);
+    if (split == SPLIT_NONE)
+        return F8S_OK;
+    if (split == SPLIT_COLUMNS)
+        return divide("the weight", "columns", sharding->group->size, cols);
+    TRY(divide("the weight", "rows", sharding->group->size, rows));
+    *rows *= sharding_factor(sharding, F8S_WEIGHT);
+    return F8S_OK;
+}
+
+void sharding_locate(const struct sharding *sharding, struct cast_request *request) {
+    enum split split = sharding_split(sharding, request->role);
+    if (split == SPLIT_NONE)
+        return;
+    const struct group *group = sharding->group;
+    const struct matrix *shard = &request->source;
+    request->shard_of = sharding->group;
+    request->first_row = split == SPLIT_ROWS ? group->rank * shard->rows : 0;
+    request->first_col = split == SPLIT_COLUMNS ? group->rank * shard->cols : 0;
+    request->whole_cols = split == SPLIT_COLUMNS ? group->size * shard->cols : shard->cols;
+}

@@ -1,0 +1,55 @@
+/* How a layer's tensors are spread over its ranks. Each kind of parallelism is a row of one table,
+ * and a pass has no branch on the kind. */
+#pragma once
+
+#include "core/quantizer.h"
+#include "core/ranks/group.h"
+
+enum split { SPLIT_NONE, SPLIT_ROWS, SPLIT_COLUMNS };
+enum { NO_TENSOR = -1 };
+
+struct parallelism {
+    enum split splits[ROLE_COUNT];
+    int gathered;  /* the operand whose rows are gathered before its GEMMs, or NO_TENSOR */
+    int scattered; /* the result that is summed over ranks, each of which keeps its rows */
+};
+
+/* All zeros is a layer on one rank. */
+struct sharding {
+    struct group *group;
+    const struct parallelism *parallelism;
+    struct scheme wire; /* that the scattered result travels in */
+};
+
+/* For a layer with these f8s_linear_options. Collective if the ranks are new to the context. */
+f8s_status sharding_make(f8s_context *context, const f8s_linear_options *options,
+                         struct sharding *sharding);
+
+static inline enum split sharding_split(const struct sharding *sharding, f8s_role role) {
+    return sharding->group ? sharding->parallelism->splits[role] : SPLIT_NONE;
+}
+
+static inline bool sharding_gathers(const struct sharding *sharding, f8s_role role) {
+    return sharding->group && sharding->parallelism->gathered == (int)role;
+}
+
+static inline bool sharding_scatters(const struct sharding *sharding, f8s_role role) {
+    return sharding->group && sharding->parallelism->scattered == (int)role;
+}
+
+/* The rows of a tensor as a GEMM sees it, for each row that this rank's caller holds. */
+static inline int64_t sharding_factor(const struct sharding *sharding, f8s_role role) {
+    return sharding_gathers(sharding, role) || sharding_scatters(sharding, role)
+               ? sharding->group->size
+               : 1;
+}
+
+/* The caller's share of a GEMM's `rows`, or a refusal if the ranks cannot have equal ones. */
+f8s_status sharding_share(const struct sharding *sharding, f8s_role role, int64_t rows,
+                          int64_t *share);
+
+/* From the shape of the whole layer's weight to that which this rank multiplies by. */
+f8s_status sharding_divide_weight(const struct sharding *sharding, int64_t *rows, int64_t *cols);
+
+/* Tells a request where its source lies in the whole tensor. */
+void sharding_locate(const struct sharding *sharding, struct cast_request *request);
