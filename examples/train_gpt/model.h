@@ -1,6 +1,8 @@
 /* A GPT over bytes: embeddings, pre-norm blocks of attention and an MLP, a last norm and a head. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "layers.h"
 
 enum { VOCABULARY = 256 };
@@ -28,6 +30,7 @@ struct block {
 struct pool {
     float *value, *grad;
     int64_t count;
+    bool has_memory;
 };
 
 struct model {

@@ -10,7 +10,7 @@
 /* A pool that has no memory yet only counts. */
 static struct matrix pool_take(struct pool *pool, int64_t rows, int64_t cols) {
     struct matrix matrix = {.rows = rows, .cols = cols};
-    if (pool->value) {
+    if (pool->has_memory) {
         matrix.value = pool->value + pool->count;
         matrix.grad = pool->grad + pool->count;
     }
@@ -22,6 +22,7 @@ static void pool_allocate(struct pool *pool) {
     pool->value = allocate(2 * (size_t)pool->count, sizeof(float));
     pool->grad = pool->value + pool->count;
     pool->count = 0;
+    pool->has_memory = true;
 }
 
 static struct matrix take_activation(struct model *model, int64_t width) {
