@@ -71,7 +71,7 @@ static void decode_strip(const struct simd *simd, const struct stored_panel *p, 
     place_scales(p, &scales);
     for (int64_t run = p->run; run < p->run + p->runs; run++, values += stride) {
         if (run + RUNS_AHEAD < p->run + p->runs)
-            prefetch_bytes(codes + (run_index(p, run + RUNS_AHEAD) >> per_byte_shift),
+            prefetch_bytes((uintptr_t)(codes + (run_index(p, run + RUNS_AHEAD) >> per_byte_shift)),
                            p->length >> per_byte_shift);
         gather_scales(simd, p, run, &scales);
         struct code_run coded = {unpacked, (int)p->length, scales.values, scales.scale_each};

@@ -12,7 +12,7 @@ enum {
     GRID_SIZE = TILE_SIZE / WIDEST_VECTOR
 };
 
-/* What a kernel prefetches as it reads (row, col): start + row * stride + col * pace / 16. */
+/* What a kernel prefetches as it reads (row, col): start + row * stride + col / 16 * pace. */
 struct lookahead {
     uintptr_t start;
     int64_t stride, pace;
@@ -63,9 +63,10 @@ struct code_run {
 /* Runs of codes are too short and far apart for the CPU to see the next ones coming. */
 enum { RUNS_AHEAD = 8 };
 
-static inline void prefetch_bytes(const uint8_t *bytes, int64_t count) {
-    for (int64_t i = 0; i < count; i += 64)
-        __builtin_prefetch(bytes + i, 0, 2);
+/* The bytes may lie beyond their buffer, which pointer arithmetic would not allow. */
+static inline void prefetch_bytes(uintptr_t address, int64_t count) {
+    for (uintptr_t i = 0; i < (uintptr_t)count; i += 64)
+        __builtin_prefetch((const void *)(address + i), 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
 /* In every layout, a scale's offset is the sum of one for its line and one for its depth. */
@@ -89,7 +90,7 @@ struct simd {
     void (*decode_scales)(const struct copy *copy, const uint8_t *codes, int count, float *scales);
     void (*draw_dither)(const struct random_stream *stream, int64_t row, int64_t col, int rows,
                         int cols, uint8_t *dither);
-    /* Returns the tile's amax, if the scheme has one scale for the tensor. */
+    /* Returns the tile's amax. */
     float (*encode)(const struct tile *tile, const struct encoding *encoding);
     void (*decode)(struct element element, const struct code_run *run, float *values);
 

@@ -181,7 +181,8 @@ static void store_codes(const struct copy *copy, const struct visit *visit,
     stride >>= per_byte_shift;
     for (int i = 0; i < runs; i++) {
         if (i + RUNS_AHEAD < runs)
-            prefetch_bytes(stored + (i + RUNS_AHEAD) * stride, length >> per_byte_shift);
+            prefetch_bytes((uintptr_t)(stored + (i + RUNS_AHEAD) * stride),
+                           length >> per_byte_shift);
         if (per_byte_shift)
             visit->simd->pack_nibbles(codes + i * spacing, length, stored + i * stride);
         else

@@ -53,7 +53,7 @@ INLINE mask vu_equal(vu a, vu b) {
 }
 
 INLINE vu vu_select(mask where, vu then, vu otherwise) {
-    return (then & (vu)where) | (otherwise & ~(vu)where);
+    return (vu)_mm256_blendv_ps((vf)otherwise, (vf)then, (vf)where);
 }
 
 INLINE vu vu_count(vu counts, mask where) {
@@ -72,10 +72,12 @@ INLINE vu vu_load_bytes(const uint8_t *from) {
     return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
 }
 
+/* A permutation across the halves would be one instruction fewer, but is slow on Zen. */
 INLINE void vu_store_bytes(uint8_t *to, vu a) {
-    __m256i bytes = _mm256_shuffle_epi8((__m256i)a, _mm256_set1_epi32(0x0C080400));
-    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_set1_epi64x(INT64_C(4) << 32));
-    _mm_storel_epi64((void *)to, _mm256_castsi256_si128(bytes));
+    const vu low_bytes = {0x0C080400, ~0U, ~0U, ~0U, ~0U, 0x0C080400, ~0U, ~0U};
+    __m256i bytes = _mm256_shuffle_epi8((__m256i)a, (__m256i)low_bytes);
+    _mm_storel_epi64((void *)to,
+                     _mm256_castsi256_si128(bytes) | _mm256_extracti128_si256(bytes, 1));
 }
 
 INLINE vu vu_load_halves(const uint16_t *from) {

@@ -45,40 +45,62 @@ static void narrow(const float *from, int64_t count, f8s_dtype dtype, void *to) 
         dense_store(to, dtype, i, from[i]);
 }
 
-/* hadamard_transform() down LANES columns, with zeros for rows that the tile lacks. */
-INLINE void transform_runs(struct tile tile, int row, int col, bool is_whole, float *to) {
-    vf run[HADAMARD_SIZE];
-#pragma GCC unroll 16
-    for (int i = 0; i < HADAMARD_SIZE; i++) {
-        vf x = is_whole || row + i < tile.rows ? round_to_bf16(tile_vector(&tile, row + i, col))
-                                               : vf_all(0);
-        run[i] = HADAMARD_NEGATED >> i & 1 ? -x : x;
-    }
-#pragma GCC unroll 4
-    for (int level = 0; level < 4; level++) {
-#pragma GCC unroll 16
-        for (int i = 0; i < HADAMARD_SIZE; i++) {
-            int partner = i | 1 << level;
-            if (partner == i)
-                continue;
-            vf sum = run[i] + run[partner];
-            run[partner] = run[i] - run[partner];
-            run[i] = sum;
-        }
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < HADAMARD_SIZE; i++)
-        vf_store(to + i * TILE_COLS, round_number_to_bf16(run[i] * 0.25F));
+/* Two of the transform's four levels. */
+INLINE void butterflies(vf x[4]) {
+    vf sums[2] = {x[0] + x[1], x[2] + x[3]};
+    vf differences[2] = {x[0] - x[1], x[2] - x[3]};
+    x[0] = sums[0] + sums[1];
+    x[1] = differences[0] + differences[1];
+    x[2] = sums[0] - sums[1];
+    x[3] = differences[0] - differences[1];
 }
 
+/* The levels within four neighbouring rows. Zeros stand for those that the tile lacks. */
+INLINE void mix_neighbours(struct tile tile, int row, bool is_whole, float *to) {
+    vu signs[4];
+    for (int i = 0; i < 4; i++)
+        signs[i] = vu_all((uint32_t)HADAMARD_NEGATED >> (row + i) % HADAMARD_SIZE << 31);
+    FOR_EACH_VECTOR(col, tile.cols) {
+        vf x[4];
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) {
+            x[i] = is_whole || row + i < tile.rows ? round_to_bf16(tile_vector(&tile, row + i, col))
+                                                   : vf_all(0);
+            x[i] = (vf)((vu)x[i] ^ signs[i]);
+        }
+        butterflies(x);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            vf_store(to + i * TILE_COLS + col, x[i]);
+    }
+}
+
+/* The levels between rows that are four apart. */
+INLINE void mix_strangers(float *values, int cols) {
+    FOR_EACH_VECTOR(col, cols) {
+        vf x[4];
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            x[i] = vf_load(values + 4 * i * TILE_COLS + col);
+        butterflies(x);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            vf_store(values + 4 * i * TILE_COLS + col, round_number_to_bf16(x[i] * 0.25F));
+    }
+}
+
+/* hadamard_transform() down the columns, four rows at a time: sixteen rows of a tensor are more
+ * than there are registers, and often more than their one set of the cache holds. */
 static void hadamard(const struct tile *tile, float *result) {
-    struct tile t = *tile;
-    int row = 0;
-    for (; row + HADAMARD_SIZE <= t.rows; row += HADAMARD_SIZE)
-        for (int col = 0; col < t.cols; col += LANES)
-            transform_runs(t, row, col, true, result + row * TILE_COLS + col);
-    for (int col = 0; row < t.rows && col < t.cols; col += LANES)
-        transform_runs(t, row, col, false, result + row * TILE_COLS + col);
+    for (int first = 0; first < tile->rows; first += HADAMARD_SIZE) {
+        for (int row = first; row < first + HADAMARD_SIZE; row += 4)
+            if (row + 4 <= tile->rows)
+                mix_neighbours(*tile, row, true, result + row * TILE_COLS);
+            else
+                mix_neighbours(*tile, row, false, result + row * TILE_COLS);
+        for (int row = first; row < first + 4; row++)
+            mix_strangers(result + row * TILE_COLS, tile->cols);
+    }
 }
 
 static void add_rows(const struct tile *tile, double sums[TILE_COLS]) {
@@ -86,7 +108,7 @@ static void add_rows(const struct tile *tile, double sums[TILE_COLS]) {
     vd totals[2 * TILE_COLS / LANES];
     memcpy(totals, sums, sizeof totals);
     for (int row = 0; row < t.rows; row++) {
-        for (int col = 0; col < t.cols; col += LANES) {
+        FOR_EACH_VECTOR(col, t.cols) {
             vf x = tile_vector(&t, row, col);
             totals[2 * col / LANES] += vd_low(x);
             totals[2 * col / LANES + 1] += vd_high(x);

@@ -34,10 +34,10 @@ struct rounded {
 
 /* Adding a float whose ulp is the step rounds to nearest even, and leaves the count of steps in the
  * low bits of the sum. The rebias, which is even, rides along in them for nothing. With `dither`,
- * the steps are counted as the reference counts them. NaN is left to the caller. */
-INLINE struct rounded round_to_format(const struct format *format, vf x, const uint8_t *dither,
-                                      bool is_fnuz) {
-    vu clamped = vu_min(magnitude_of(x), format->max);
+ * the steps are counted as the reference counts them. Signs and NaN are left to the caller. */
+INLINE struct rounded round_to_format(const struct format *format, vf magnitude,
+                                      const uint8_t *dither) {
+    vu clamped = vu_min((vu)magnitude, format->max);
     vu binade = vu_max(clamped & INF_BITS, format->min_normal);
     struct rounded result;
     if (dither) {
@@ -52,23 +52,24 @@ INLINE struct rounded round_to_format(const struct format *format, vf x, const u
         vf sum = (vf)clamped + magic;
         result = (struct rounded){(vu)sum, sum - magic};
     }
-    vu sign = (vu)((vi)x >> 31);
-    if (is_fnuz)
-        sign = vu_select(is_zero((vu)result.magnitude), vu_all(0), sign);
-    result.code =
-        (result.code + vu_shift_right(binade, format->fraction_shift)) | (sign & format->sign_bit);
-
+    result.code += vu_shift_right(binade, format->fraction_shift);
     return result;
 }
 
+INLINE vu signed_code(const struct format *format, struct rounded rounded, vf x, bool is_fnuz) {
+    vu sign = (vu)((vi)x >> 31) & format->sign_bit;
+    if (is_fnuz)
+        sign = vu_select(is_nonzero((vu)rounded.magnitude), sign, vu_all(0));
+    return rounded.code | sign;
+}
+
 enum scales_per { PER_TILE, PER_VECTOR, PER_LANE };
-enum measuring { UNMEASURED, QUICKLY, CAREFULLY };
 
 /* What shapes the encoder's loop. Called with constants, it becomes a loop of its own. */
 struct encoder {
     enum scales_per scales_per;
-    bool stochastic, is_fnuz;
-    enum measuring measuring;
+    bool stochastic, is_fnuz, measures;
+    bool careful; /* as the codes of NaN and Inf need, and sums beyond FP32's range */
 };
 
 INLINE vf load_scale(const float *band, vf first, int64_t col, int col_shift, enum scales_per per) {
@@ -77,58 +78,58 @@ INLINE vf load_scale(const float *band, vf first, int64_t col, int col_shift, en
                              : vf_all(band[col >> col_shift]);
 }
 
+/* Returns the amax. Unless the pass is careful, NaN counts as the largest. */
 INLINE float encode_as(struct tile tile, struct encoding e, struct encoder how) {
     struct format format = format_of(e.scheme->element);
     vu limit = vu_all(float_bits(scheme_clip_limit(e.scheme)));
     vf first_multiplier = vf_all(e.scales->multiplier[0]);
     vf first_inverse = vf_all(e.scales->inverse[0]);
-    vf amax = vf_all(0);
+    vu amax = vu_all(0);
     struct errors errors = {0};
     for (int64_t row = 0; row < tile.rows; row++) {
         int64_t band = (row >> e.grid.row_shift) * e.grid.stride;
-        for (int64_t col = 0; col < tile.cols; col += LANES) {
+        uint8_t *codes = e.codes + row * e.codes_stride;
+        prefetch_bytes((uintptr_t)codes + TILE_COLS, TILE_COLS); /* the next tile's */
+        FOR_EACH_VECTOR(col, tile.cols) {
             vf x = tile_vector(&tile, row, col);
-            vf scaled = x * load_scale(e.scales->multiplier + band, first_multiplier, col,
-                                       e.grid.col_shift, how.scales_per);
+            vu magnitude = magnitude_of(x);
+            amax = how.careful ? (vu)vf_max((vf)magnitude, (vf)amax) : vu_max(magnitude, amax);
+            vf scaled = (vf)magnitude * load_scale(e.scales->multiplier + band, first_multiplier,
+                                                   col, e.grid.col_shift, how.scales_per);
             const uint8_t *dither = how.stochastic ? e.dither + row * TILE_COLS + col : NULL;
-            struct rounded rounded = round_to_format(&format, scaled, dither, how.is_fnuz);
-            if (how.measuring != QUICKLY) /* which is done again if it meets a NaN */
-                rounded.code =
-                    vu_select(is_nan(magnitude_of(scaled)), format.nan_code, rounded.code);
-            vu_store_bytes(e.codes + row * e.codes_stride + col, rounded.code);
-            if (how.scales_per == PER_TILE)
-                amax = vf_max((vf)magnitude_of(x), amax);
-            if (how.measuring == UNMEASURED)
+            struct rounded rounded = round_to_format(&format, scaled, dither);
+            vu code = signed_code(&format, rounded, x, how.is_fnuz);
+            if (how.careful)
+                code = vu_select(is_nan(magnitude_of(scaled)), format.nan_code, code);
+            vu_store_bytes(codes + col, code);
+            if (!how.measures)
                 continue;
             vf inverse = load_scale(e.scales->inverse + band, first_inverse, col, e.grid.col_shift,
                                     how.scales_per);
             inverse = (vf)magnitude_of(inverse); /* as it is NaN under an infinite amax */
-            if (how.measuring == CAREFULLY) /* which must not spoil the sums by way of padding */
-                inverse =
-                    vf_select(vu_above(vu_all((uint32_t)(tile.cols - col)), vu_lane_numbers()),
-                              inverse, vf_all(0));
-            mask clipped = vu_above(magnitude_of(scaled), limit) & is_nonzero((vu)inverse);
-            errors_add_cast(&errors, magnitude_of(x), (vu)(rounded.magnitude * inverse), clipped,
-                            how.measuring == CAREFULLY);
+            if (how.careful) /* which must not spoil the sums by way of padding */
+                inverse = vf_select(is_within(&tile, col), inverse, vf_all(0));
+            mask clipped = vu_above((vu)scaled, limit) & is_nonzero((vu)inverse);
+            errors_add_cast(&errors, magnitude, (vu)(rounded.magnitude * inverse), clipped,
+                            how.careful);
         }
         if (row_ends_run(&tile, row))
             errors_end_run(&errors);
     }
-    if (how.measuring != UNMEASURED)
+    if (how.measures)
         errors_report(&errors, &tile, e.summary);
-    return float_from_bits(vu_largest((vu)amax));
+    return float_from_bits(vu_largest(amax));
 }
 
 INLINE float encode_by_scales(const struct tile *tile, const struct encoding *e,
-                              struct encoder how) {
-    if (how.scales_per == PER_TILE)
+                              enum scales_per per, bool stochastic, bool is_fnuz, bool measures) {
+    if (per == PER_TILE)
         return encode_as(*tile, *e,
-                         (struct encoder){PER_TILE, how.stochastic, how.is_fnuz, how.measuring});
-    if (how.scales_per == PER_VECTOR)
+                         (struct encoder){PER_TILE, stochastic, is_fnuz, measures, false});
+    if (per == PER_VECTOR)
         return encode_as(*tile, *e,
-                         (struct encoder){PER_VECTOR, how.stochastic, how.is_fnuz, how.measuring});
-    return encode_as(*tile, *e,
-                     (struct encoder){PER_LANE, how.stochastic, how.is_fnuz, how.measuring});
+                         (struct encoder){PER_VECTOR, stochastic, is_fnuz, measures, false});
+    return encode_as(*tile, *e, (struct encoder){PER_LANE, stochastic, is_fnuz, measures, false});
 }
 
 /* The loop for every case, which asks at each vector what to do. */
@@ -137,17 +138,17 @@ static float encode_any(const struct tile *tile, const struct encoding *e, struc
 }
 
 INLINE float encode_by_rounding(const struct tile *tile, const struct encoding *e,
-                                struct encoder how, enum measuring measuring) {
+                                struct encoder how, bool measures) {
     if (!how.stochastic && !how.is_fnuz)
-        return encode_by_scales(tile, e, (struct encoder){how.scales_per, false, false, measuring});
+        return encode_by_scales(tile, e, how.scales_per, false, false, measures);
     if (!how.stochastic)
-        return encode_by_scales(tile, e, (struct encoder){how.scales_per, false, true, measuring});
+        return encode_by_scales(tile, e, how.scales_per, false, true, measures);
     if (!how.is_fnuz)
-        return encode_by_scales(tile, e, (struct encoder){how.scales_per, true, false, measuring});
-    how.measuring = measuring;
+        return encode_by_scales(tile, e, how.scales_per, true, false, measures);
     return encode_any(tile, e, how);
 }
 
+/* Multipliers are finite, so a tile of finite values has no NaN to encode. */
 static float encode(const struct tile *tile, const struct encoding *e) {
     struct encoder how = {
         .scales_per = scheme_is_per_tensor(e->scheme) ? PER_TILE
@@ -155,10 +156,12 @@ static float encode(const struct tile *tile, const struct encoding *e) {
                                                       : PER_LANE,
         .stochastic = e->scheme->stochastic,
         .is_fnuz = e->scheme->element.kind == ELEMENT_FNUZ,
-        .measuring = CAREFULLY,
+        .measures = e->summary != NULL,
     };
-    if (!e->summary)
-        return encode_by_rounding(tile, e, how, UNMEASURED);
-    float amax = encode_by_rounding(tile, e, how, QUICKLY);
-    return errors_are_trustworthy(e->summary) ? amax : encode_any(tile, e, how);
+    float amax = how.measures ? encode_by_rounding(tile, e, how, true)
+                              : encode_by_rounding(tile, e, how, false);
+    if (isfinite(amax) && (!how.measures || errors_are_trustworthy(e->summary)))
+        return amax;
+    how.careful = true;
+    return encode_any(tile, e, how);
 }

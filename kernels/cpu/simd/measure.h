@@ -66,15 +66,15 @@ INLINE void tally_add(struct tally *tally, vf x, const mask *present, vf pivot, 
 
 INLINE struct tally tally_tile(struct tile tile, float pivot, bool kurtosis, bool careful) {
     struct tally tally = {vf_all(INFINITY), vf_all(-INFINITY), .below_smallest = ~vu_all(0)};
-    mask tail = vu_above(vu_all((uint32_t)tile.cols % LANES), vu_lane_numbers());
+    int whole = tile.cols / WIDEST_VECTOR * WIDEST_VECTOR;
     for (int row = 0; row < tile.rows; row++) {
-
-        int col = 0;
-        for (; col + LANES <= tile.cols; col += LANES)
+        FOR_EACH_VECTOR(col, whole)
             tally_add(&tally, tile_vector(&tile, row, col), NULL, vf_all(pivot), kurtosis, careful);
-        if (col < tile.cols)
-            tally_add(&tally, tile_vector(&tile, row, col), &tail, vf_all(pivot), kurtosis,
+        for (int col = whole; col < tile.cols; col += LANES) {
+            mask present = is_within(&tile, col);
+            tally_add(&tally, tile_vector(&tile, row, col), &present, vf_all(pivot), kurtosis,
                       careful);
+        }
         if (!row_ends_run(&tile, row))
             continue;
         sum_end_run(&tally.magnitudes);
@@ -159,7 +159,7 @@ INLINE void compare_as(struct tile exact, struct tile other, float limit, bool c
     struct errors errors = {0};
     struct sum approximation = {0};
     for (int row = 0; row < exact.rows; row++) {
-        for (int col = 0; col < exact.cols; col += LANES) {
+        FOR_EACH_VECTOR(col, exact.cols) {
             vf x = tile_vector(&exact, row, col);
             vf y = tile_vector(&other, row, col);
             if (limit == 0)
@@ -191,7 +191,7 @@ static void count_exponents(const struct tile *tile, uint32_t counts[256]) {
     uint8_t exponents[TILE_COLS] = {0};
     struct tile t = *tile;
     for (int row = 0; row < t.rows; row++) {
-        for (int col = 0; col < t.cols; col += LANES) {
+        FOR_EACH_VECTOR(col, t.cols) {
             vf x = tile_vector(&t, row, col);
             vu_store_bytes(exponents + col, magnitude_of(x) >> MANTISSA_BITS);
         }

@@ -124,7 +124,7 @@ INLINE struct scale_vector mx_scales(const struct scheme *scheme, vf amax) {
 
 INLINE struct scale_vector nv_scales(float tensor_amax, float tensor_scale, vf amax) {
     struct format e4m3 = format_of(element_e4m3());
-    struct rounded scale = round_to_format(&e4m3, amax * (tensor_scale * (1.0F / 6)), NULL, false);
+    struct rounded scale = round_to_format(&e4m3, amax * (tensor_scale * (1.0F / 6)), NULL);
     return (struct scale_vector){
         vf_min(1 / (scale.magnitude * (1 / tensor_scale)), vf_all(FLT_MAX)),
         scale.magnitude * tensor_amax * (1.0F / 2688), scale.code};

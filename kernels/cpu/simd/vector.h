@@ -90,10 +90,23 @@ INLINE uint32_t vu_largest(vu values) {
     return values[0];
 }
 
-/* The address to prefetch may be beyond the tensor, which pointer arithmetic would not allow. */
+/* Prefetches once a cache line, which costs no branch inside FOR_EACH_VECTOR. */
 INLINE vf tile_vector(const struct tile *tile, int64_t row, int64_t col) {
     struct lookahead ahead = tile->ahead;
-    uintptr_t address = ahead.start + (uintptr_t)(row * ahead.stride + (col * ahead.pace >> 4));
-    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    if (col % WIDEST_VECTOR == 0)
+        prefetch_bytes(ahead.start + (uintptr_t)(row * ahead.stride + (col >> 4) * ahead.pace), 1);
     return vf_load(tile->values + row * tile->stride + col);
 }
+
+/* The lanes from `col` on that are not padding. */
+INLINE mask is_within(const struct tile *tile, int64_t col) {
+    return vu_above(vu_all((uint32_t)tile->cols), vu_lane_numbers() + (uint32_t)col);
+}
+
+/* Takes `col` through a row of `cols` and its padding, a cache line to each turn of the loop. */
+// clang-format off
+#define FOR_EACH_VECTOR(col, cols)                                               \
+    for (int64_t line_ = 0; line_ < (cols); line_ += WIDEST_VECTOR)              \
+        _Pragma("GCC unroll 4")                                                  \
+        for (int64_t col = line_; (col) < line_ + WIDEST_VECTOR; (col) += LANES)
+// clang-format on
