@@ -79,7 +79,7 @@ static char *take_device_memory(size_t size) {
         if (arena == MAP_FAILED)
             abort();
     }
-    if (size > ARENA_SIZE / 2 || arena_used > ARENA_SIZE / 4)
+    if (size > ARENA_SIZE / 4 || arena_used > ARENA_SIZE / 2)
         return NULL;
     char *start = arena + arena_used;
     size_t taken = (size_t)round_up((int64_t)size, ALIGNMENT) + ALIGNMENT;
@@ -88,6 +88,16 @@ static char *take_device_memory(size_t size) {
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     spoil(start, size);
     return start;
+}
+
+/* The pages beyond the garbage go back to the system, or large tests would keep gigabytes. */
+static void retire_device_memory(char *start, size_t size) {
+    spoil(start, size);
+    ASAN_POISON_MEMORY_REGION(start, size);
+    int64_t first = round_up(start - arena + MOST_GARBAGE, PAGE);
+    int64_t end = (start - arena + (int64_t)size) / PAGE * PAGE;
+    if (first < end)
+        madvise(arena + first, (size_t)(end - first), MADV_DONTNEED);
 }
 
 static cudaError_t allocate(void **pointer, size_t size, enum cudaMemoryType type) {
@@ -118,12 +128,10 @@ static cudaError_t release(void *pointer, enum cudaMemoryType type) {
     if (!allocation || allocation->start != pointer || allocation->type != type)
         return runtime_fail(cudaErrorInvalidValue);
     RUNTIME_TRY(streams_finish());
-    if (type == cudaMemoryTypeDevice) {
-        spoil(pointer, allocation->size);
-        ASAN_POISON_MEMORY_REGION(pointer, allocation->size);
-    } else {
+    if (type == cudaMemoryTypeDevice)
+        retire_device_memory(pointer, allocation->size);
+    else
         free(pointer);
-    }
     *link = allocation->next;
     free(allocation);
     runtime_counts.live--;
