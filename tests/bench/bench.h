@@ -55,3 +55,4 @@ void bench_gpu(struct bench *bench);
 void bench_watching(struct bench *bench);
 void bench_store(struct bench *bench);
 void bench_linear(struct bench *bench);
+void bench_layers(struct bench *bench);

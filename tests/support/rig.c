@@ -1,5 +1,6 @@
 #include "tests/support/rig.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -34,6 +35,12 @@ f8s_context *open_context(const char *recipe) {
     f8s_context *context;
     assert_ok(f8s_open(&options, &context));
     return context;
+}
+
+size_t heap_in_use(f8s_context *context) {
+    assert_ok(f8s_flush(context));
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
 }
 
 static f8s_tensor carve(float **next, int64_t rows, int64_t cols, float value) {

@@ -19,6 +19,9 @@ f8s_context *open_context(const char *recipe);
 const char *last_warning(void);
 int warning_count(void); /* since the last open_context() */
 
+/* The process's, in bytes, once the context has stored all that it holds. */
+size_t heap_in_use(f8s_context *context);
+
 struct rig rig_create(f8s_context *context, const char *name, int64_t rows, int64_t in_features,
                       int64_t out_features);
 /* Frees the buffers; the layer goes with its context. */

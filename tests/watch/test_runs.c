@@ -1,5 +1,4 @@
 /* A run's life: opening, schedules, plans, reloads, partial steps and size. */
-#include <malloc.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -209,12 +208,6 @@ static void a_forked_child_stores_nothing_when_it_exits(void **state) {
     assert_string_equal(amaxes(), "");
     assert_ok(f8s_close(context));
     assert_string_equal(amaxes(), "0|1\n");
-}
-
-static size_t heap_in_use(f8s_context *context) {
-    assert_ok(f8s_flush(context));
-    struct mallinfo2 heap = mallinfo2();
-    return heap.uordblks + heap.hblkhd;
 }
 
 static void layers_that_come_and_go_are_stored_and_freed(void **state) {
