@@ -195,6 +195,10 @@ static void a_forked_child_stores_nothing_when_it_exits(void **state) {
     (void)state;
     f8s_context *context = open_watched(NULL, amax_config);
     OBSERVE(context, 1);
+    assert_ok(f8s_step(context));
+    /* The writer must be idle: a child would wait for ever for a sanitizer's lock that it held. */
+    assert_ok(f8s_flush(context));
+    OBSERVE(context, 2);
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {
@@ -205,9 +209,9 @@ static void a_forked_child_stores_nothing_when_it_exits(void **state) {
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_true(WIFEXITED(status));
-    assert_string_equal(amaxes(), "");
-    assert_ok(f8s_close(context));
     assert_string_equal(amaxes(), "0|1\n");
+    assert_ok(f8s_close(context));
+    assert_string_equal(amaxes(), "0|1\n1|2\n");
 }
 
 static void layers_that_come_and_go_are_stored_and_freed(void **state) {
