@@ -217,8 +217,8 @@ f8s_status gpu_gemm(struct gpu *gpu, const struct gemm_job *job) {
         .bias = job->bias, .result = job->result, .accumulate = job->accumulate};
     if (matrix_is_empty(&job->result))
         return F8S_OK;
-    GPU_TRY(gpu_check_matrix(gpu, "the result", &job->result));
-    GPU_TRY(gpu_check_matrix(gpu, "the bias", job->bias));
+    GPU_TRY(gpu_check_memory(gpu, "the result", data_of(&job->result)));
+    GPU_TRY(gpu_check_memory(gpu, "the bias", data_of(job->bias)));
     if (job->a->depth == 0)
         return finish(gpu, &epilogue);
 

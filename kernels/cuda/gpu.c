@@ -71,10 +71,6 @@ f8s_status gpu_check_memory(struct gpu *gpu, const char *what, const void *memor
     return F8S_OK;
 }
 
-f8s_status gpu_check_matrix(struct gpu *gpu, const char *what, const struct matrix *matrix) {
-    return !matrix || matrix_is_empty(matrix) ? F8S_OK : gpu_check_memory(gpu, what, matrix->data);
-}
-
 static f8s_status order_after(struct gpu *gpu, cudaStream_t old, cudaStream_t stream) {
     bool old_capturing;
     bool capturing;

@@ -75,7 +75,11 @@ f8s_status gpu_leave(struct gpu *gpu, f8s_status status);
 /* Refuses a caller's pointer that a kernel could not follow, which would end the whole process's
  * use of the GPU. NULL passes. `what` names it. */
 f8s_status gpu_check_memory(struct gpu *gpu, const char *what, const void *memory);
-f8s_status gpu_check_matrix(struct gpu *gpu, const char *what, const struct matrix *matrix);
+
+/* What there is to check of a matrix, which may be absent or empty. */
+static inline const void *data_of(const struct matrix *matrix) {
+    return !matrix || matrix_is_empty(matrix) ? NULL : matrix->data;
+}
 
 f8s_status gpu_set_stream(struct gpu *gpu, cudaStream_t stream);
 

@@ -6,10 +6,6 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/trace.h"
 
-static const void *data_of(const struct matrix *matrix) {
-    return matrix_is_empty(matrix) ? NULL : matrix->data;
-}
-
 /* A copy may be the caller's own matrix, or lie in the caller's `saved`. */
 static const void *codes_of(const struct copy *copy) {
     return copy && copy->codes_size > 0 ? copy->codes : NULL;
@@ -92,7 +88,7 @@ static f8s_status amax(struct device *device, const struct matrix *source, bool 
 }
 
 static f8s_status checked_cast(struct gpu *gpu, const struct cast_job *job) {
-    GPU_TRY(gpu_check_matrix(gpu, "a tensor", &job->source));
+    GPU_TRY(gpu_check_memory(gpu, "a tensor", data_of(&job->source)));
     for (int i = 0; i < ORIENTATION_COUNT; i++)
         GPU_TRY(gpu_check_memory(gpu, "a buffer", codes_of(job->targets[i].copy)));
     return gpu_check(gpu, "cast", launch_cast(&gpu->launcher, job));
