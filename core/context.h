@@ -14,8 +14,7 @@ struct f8s_context {
     struct inspector *inspector; /* or NULL */
     uint32_t flags;              /* of f8s_options */
     struct recipe recipe;
-    bool has_run; /* a layer has, perhaps before a restart, so a change of recipe deserves a warning
-                   */
+    bool has_run; /* a layer has, perhaps before a restart, so a new recipe gets a warning */
 
     uint64_t seed;
     int64_t step;

@@ -18,7 +18,7 @@ struct lookahead {
     int64_t stride, pace;
 };
 
-/* FP32 values, small enough to stay in cache. Zeros pad each row to a whole vector. */
+/* FP32 values, small enough to stay in cache. Zeros pad each row to a WIDEST_VECTOR. */
 struct tile {
     const float *values;
     int64_t stride;
