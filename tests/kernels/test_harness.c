@@ -35,7 +35,7 @@ static void many_more_trials_equal_the_reference(void **state) {
     skip_unless_slow();
     run_on_every_variant(NULL, (struct harness_options){.seed = 30, .trials = 3000});
     run_on_every_variant(NULL,
-                         (struct harness_options){.seed = 40, .trials = 10, .max_side = 1100});
+                         (struct harness_options){.seed = 40, .trials = 20, .max_side = 2500});
 }
 
 static f8s_status cast_one_code_wrong(struct device *device, const struct cast_job *job) {
